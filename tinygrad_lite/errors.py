@@ -3,6 +3,7 @@
 import importlib
 import linecache
 import sys
+from numbers import Integral
 from types import FrameType, ModuleType
 from typing import NamedTuple
 
@@ -62,6 +63,14 @@ def user_line() -> Line:
 
 def _is_internal(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in ("tinygrad_lite", "numpy", "contextlib")
+
+
+def positive_sizes(owner: str, *sizes: object) -> list[int]:
+    """The sizes as Python integers, if each is a whole number above 0."""
+    whole = [int(size) for size in sizes if isinstance(size, Integral) and int(size) > 0]
+    if len(whole) < len(sizes):
+        raise ValueError(f"{owner} needs positive whole sizes, but got {' and '.join(map(repr, sizes))}.")
+    return whole
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

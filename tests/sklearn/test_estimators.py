@@ -205,7 +205,7 @@ def warm(data):
 REFUSALS = {
     "'activation' parameter": lambda d: classifier(activation="rule").fit(d.x, d.text),
     "'dropout' parameter": lambda d: classifier(dropout=1).fit(d.x, d.text),
-    "whole numbers above 0": lambda d: classifier(hidden_layer_sizes=(4, 0)).fit(d.x, d.text),
+    "positive whole sizes": lambda d: classifier(hidden_layer_sizes=(4, 0)).fit(d.x, d.text),
     "not random": lambda d: classifier(solver="lbfgs", dropout=0.1).fit(d.x, d.text),
     "at least 0, but y has": lambda d: regressor(loss="poisson").fit(d.x, d.value),
     "Negative values": lambda d: regressor().fit(d.x, d.value, -d.weights),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.autograd.tensor import as_tensor
-from tinygrad_lite.errors import ShapeError
+from tinygrad_lite.errors import ShapeError, positive_sizes
 from tinygrad_lite.nn import init
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.ops import activations
@@ -39,9 +39,7 @@ class Dense(Module):
         *,
         initializer: init.Initializer | None = None,
     ) -> None:
-        if not all(isinstance(size, (int, np.integer)) and size > 0 for size in (in_features, out_features)):
-            raise ValueError(f"Dense needs positive whole sizes, but got {in_features!r} and {out_features!r}.")
-        self.in_features, self.out_features = int(in_features), int(out_features)
+        self.in_features, self.out_features = positive_sizes("Dense", in_features, out_features)
         self.activation = resolve_activation(activation)
         if initializer is None:
             initializer = init.he_uniform if self.activation in _RECTIFIERS.values() else init.glorot_uniform

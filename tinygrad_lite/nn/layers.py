@@ -3,6 +3,7 @@
 import numpy as np
 
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
+from tinygrad_lite.errors import positive_sizes
 from tinygrad_lite.nn import init
 from tinygrad_lite.nn.batch import current_batch
 from tinygrad_lite.nn.module import Module, Parameter
@@ -49,8 +50,7 @@ class Embedding(Module):
         *,
         initializer: init.Initializer = init.normal,
     ) -> None:
-        if not all(isinstance(size, (int, np.integer)) and size > 0 for size in (num_embeddings, embedding_dim)):
-            raise ValueError(f"Embedding needs positive whole sizes, but got {num_embeddings!r} and {embedding_dim!r}.")
+        num_embeddings, embedding_dim = positive_sizes("Embedding", num_embeddings, embedding_dim)
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise ValueError(f"padding_idx must be one of the {num_embeddings} indices, not {padding_idx}.")
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim

@@ -19,6 +19,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, column_or_1d, validate_data
 
+from tinygrad_lite.errors import positive_sizes
 from tinygrad_lite.sklearn import lbfgs
 from tinygrad_lite.sklearn.descent import Batches, Descent, rows_a_step
 from tinygrad_lite.sklearn.heads import HEADS
@@ -269,10 +270,7 @@ class Perceptron(BaseEstimator):
 
 
 def _hidden_sizes(given: Any) -> list[int]:
-    sizes = list(given) if np.iterable(given) else [given]
-    if not all(isinstance(size, (int, np.integer)) and size > 0 for size in sizes):
-        raise ValueError(f"hidden_layer_sizes must be whole numbers above 0, not {given!r}.")
-    return [int(size) for size in sizes]
+    return positive_sizes("hidden_layer_sizes", *(given if np.iterable(given) else [given]))
 
 
 @contextmanager
