@@ -71,19 +71,6 @@ class Compiled(Generic[Parameters, Returned]):
             executable, call = self._prepare(arguments, options)
             return executable.plan(call.inputs)
 
-    def repeater(self, *example: NDArray[Any]) -> Callable[[list[NDArray[Any]]], Any]:
-        """A function that takes stacks of such arguments, and natively makes the calls for the first row, or all."""
-        return self._prepare(example, {})[0].repeat
-
-    def workload(self, *example: NDArray[Any]) -> "Workload":
-        """How large the function is for such arguments. It is traced, but not compiled."""
-        from tinygrad_lite.compiler.workload import measure  # noqa: PLC0415
-        from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
-
-        traced = checked_trace(self._function, describe_call(example, {}, True), True)
-        assert traced is not None
-        return measure(traced[0].graph, len(example))
-
     def forget(self) -> None:
         """Trace again at the next call. Machine code is kept, and reused if the graph is the same."""
         self._versions.clear()
@@ -129,6 +116,21 @@ class Compiled(Generic[Parameters, Returned]):
         if len(self._versions) > KEPT_CALLS:
             del self._versions[next(iter(self._versions))]
         return executable
+
+
+def repeater(compiled: Compiled[..., Any], *example: NDArray[Any]) -> Callable[[list[NDArray[Any]]], Any]:
+    """A function that takes stacks of such arguments, and natively makes the calls for the first row, or all."""
+    return compiled._prepare(example, {})[0].repeat
+
+
+def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> "Workload":
+    """How large a function is for such arguments. It is traced, but not compiled."""
+    from tinygrad_lite.compiler.workload import measure  # noqa: PLC0415
+    from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
+
+    traced = checked_trace(function, describe_call(example, {}, True), True)
+    assert traced is not None
+    return measure(traced[0].graph, len(example))
 
 
 def _abandon_calls() -> None:

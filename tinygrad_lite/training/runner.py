@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.autograd.tensor import as_tensor
-from tinygrad_lite.jit.function import KEPT_CALLS, Compiled
+from tinygrad_lite.jit.function import KEPT_CALLS, Compiled, repeater, workload_of
 from tinygrad_lite.state import active_tracer
 from tinygrad_lite.training.data import Chunk
 
@@ -52,7 +52,7 @@ class Runner:
     def workload(self, chunk: Chunk) -> "Workload | None":
         """How large the step is for such batches, or None if it cannot be traced."""
         try:
-            return Compiled(_on_leaves(self._step, chunk)).workload(*[stack[0] for stack in chunk.stacks])
+            return workload_of(_on_leaves(self._step, chunk), *[stack[0] for stack in chunk.stacks])
         except Exception:  # Running it will show whose fault that is.
             return None
 
@@ -74,7 +74,7 @@ class Runner:
                 self._functions = {old: function for old, function in self._functions.items() if not any(old[1])}
             self._functions[form] = Compiled(_on_leaves(self._step, chunk))
         try:
-            repeat = self._functions[form].repeater(*[stack[0] for stack in chunk.stacks])
+            repeat = repeater(self._functions[form], *[stack[0] for stack in chunk.stacks])
         except Exception as error:
             if self._insists:
                 raise
