@@ -1,11 +1,15 @@
-"""np.einsum, as diagonals, sums and matrix products."""
+"""np.einsum, as diagonals, sums and matrix products.
 
+Which of them to take depends only on subscripts and shapes, so that is planned once and remembered.
+"""
+
+import functools
 import itertools
 import math
 import operator
 import string
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,75 +18,96 @@ from numpy.typing import DTypeLike
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.matrices import diagonal
-from tinygrad_lite.ops.primitive import Value, implements
+from tinygrad_lite.ops.primitive import Shape, Value, implements
 from tinygrad_lite.ops.products import matrix_product
 from tinygrad_lite.ops.reductions import summed
 from tinygrad_lite.ops.shapes import as_arrays, permuted, reshaped, squeeze
 
 # Labels are integers. The axes that an ellipsis stands for are negative, and count from its right end.
 Labels = list[int]
+# Labels as they were written, with any ellipsis still among them.
+Subscripts = tuple[Any, ...]
+# Computes a value from the operands.
+Plan = Callable[[Sequence[Value]], Value]
 
 
 class Term(NamedTuple):
-    """An operand, with a label for each axis."""
+    """An operand or a partial result, with a label and an extent for each axis."""
 
-    value: Value
+    plan: Plan
     labels: Labels
+    shape: Shape
 
 
 @implements(np.einsum)
 def einsum(*operands: Any, dtype: DTypeLike | None = None, optimize: Any = False) -> Value:
     """Operands are always multiplied in a cheap order, which is all that `optimize` could ask for."""
-    values, inputs, output = _parse(*operands) if isinstance(operands[0], str) else _parse_interleaved(operands)
+    if isinstance(operands[0], str):
+        values, (inputs, output) = operands[1:], _parse(operands[0], len(operands) - 1)
+    else:
+        values, (inputs, output) = operands[:-1:2], _parse_interleaved(operands)
     arrays = as_arrays(*values)
     dtype = np.result_type(*[array.dtype for array in arrays]) if dtype is None else dtype
-    terms = [_labelled(astype(array, dtype), labels) for array, labels in zip(arrays, inputs, strict=True)]
+    plan = _plan(inputs, output, tuple([array.shape for array in arrays]))
+    return astype(plan([astype(array, dtype) for array in arrays]), dtype)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(inputs: tuple[Subscripts, ...], output: Subscripts | None, shapes: tuple[Shape, ...]) -> Plan:
+    terms = [_operand(place, inputs[place], shape) for place, shape in enumerate(shapes)]
     wanted = _output_labels(output, terms)
     terms = [_without_repeats(term) for term in terms]
     extents = _extents(terms)
     terms = [_without_broadcast_axes(term, extents) for term in terms]
     while len(terms) > 1:
         terms = _contract_cheapest(terms, wanted, extents)
-    return astype(_arranged(_summed_to(terms[0], wanted), wanted), dtype)
+    result = _arranged(_summed_to(terms[0], wanted), wanted)
+    # With nothing to do, the result is still a value of its own, which does not follow updates of a parameter.
+    return _then(result.plan, reshaped, shape=result.shape) if len(inputs) == 1 else result.plan
 
 
-def _parse(subscripts: str, *values: Value) -> tuple[Sequence[Value], list[list[Any]], list[Any] | None]:
+def _then(plan: Plan, function: Callable[..., Value], **options: Any) -> Plan:
+    return lambda operands: function(plan(operands), **options)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(subscripts: str, count: int) -> tuple[tuple[Subscripts, ...], Subscripts | None]:
     left, arrow, right = subscripts.replace(" ", "").partition("->")
-    inputs = [_parse_term(term) for term in left.split(",")]
-    if len(inputs) != len(values):
-        raise ValueError(f"einsum {subscripts!r} is for {len(inputs)} operands, but got {len(values)}.")
-    return values, inputs, _parse_term(right) if arrow else None
+    inputs = tuple([_parse_term(term) for term in left.split(",")])
+    if len(inputs) != count:
+        raise ValueError(f"einsum {subscripts!r} is for {len(inputs)} operands, but got {count}.")
+    return inputs, _parse_term(right) if arrow else None
 
 
-def _parse_term(term: str) -> list[Any]:
+def _parse_term(term: str) -> Subscripts:
     if not set(term.replace("...", "", 1)) <= set(string.ascii_letters):
         raise ValueError(f"einsum subscripts are letters and at most one '...', but got {term!r}.")
-    return [... if letter == "." else ord(letter) for letter in term.replace("...", ".")]
+    return tuple([... if letter == "." else ord(letter) for letter in term.replace("...", ".")])
 
 
-def _parse_interleaved(operands: Sequence[Any]) -> tuple[Sequence[Value], list[list[Any]], list[Any] | None]:
-    def labels(given: Any) -> list[Any]:
+def _parse_interleaved(operands: Sequence[Any]) -> tuple[tuple[Subscripts, ...], Subscripts | None]:
+    def labels(given: Any) -> Subscripts:
         if any(label is not ... and label < 0 for label in given):
             raise ValueError(f"einsum subscripts cannot be negative, but got {given}.")
-        return [label if label is ... else operator.index(label) for label in given]
+        return tuple([label if label is ... else operator.index(label) for label in given])
 
     output = labels(operands[-1]) if len(operands) % 2 else None
-    return operands[:-1:2], [labels(given) for given in operands[1::2]], output
+    return tuple([labels(given) for given in operands[1::2]]), output
 
 
-def _expanded(labels: list[Any], count: int) -> Labels:
+def _expanded(labels: Subscripts, count: int) -> Labels:
     """The labels with `count` axes in place of the ellipsis."""
     return [each for label in labels for each in (range(-count, 0) if label is ... else [label])]
 
 
-def _labelled(array: Value, given: list[Any]) -> Term:
-    labels = _expanded(given, array.ndim - len(given) + 1)
-    if len(labels) != array.ndim:
-        raise ShapeError(f"einsum has {len(labels)} subscripts for an operand of shape {array.shape}")
-    return Term(array, labels)
+def _operand(place: int, given: Subscripts, shape: Shape) -> Term:
+    labels = _expanded(given, len(shape) - len(given) + 1)
+    if len(labels) != len(shape):
+        raise ShapeError(f"einsum has {len(labels)} subscripts for an operand of shape {shape}")
+    return Term(operator.itemgetter(place), labels, shape)
 
 
-def _output_labels(given: list[Any] | None, terms: Sequence[Term]) -> Labels:
+def _output_labels(given: Subscripts | None, terms: Sequence[Term]) -> Labels:
     counts = Counter(label for term in terms for label in term.labels)
     if given is None:
         return sorted(label for label, count in counts.items() if label < 0 or count == 1)
@@ -96,44 +121,51 @@ def _output_labels(given: list[Any] | None, terms: Sequence[Term]) -> Labels:
 
 
 def _without_repeats(term: Term) -> Term:
-    value, labels = term
+    plan, labels, shape = term
     for first, second in itertools.combinations(range(len(labels)), 2):
         if labels[first] == labels[second]:
-            if value.shape[first] != value.shape[second]:
-                raise ShapeError(f"einsum repeats a subscript on axes of unequal length in shape {value.shape}")
-            rest = [label for axis, label in enumerate(labels) if axis not in (first, second)]
-            return _without_repeats(Term(diagonal(value, 0, first, second), [*rest, labels[first]]))
+            if shape[first] != shape[second]:
+                raise ShapeError(f"einsum repeats a subscript on axes of unequal length in shape {shape}")
+            axes = [*_other_axes(term, (first, second)), first]
+            return _without_repeats(_with_axes(term, axes, _then(plan, diagonal, axis1=first, axis2=second)))
     return term
 
 
 def _extents(terms: Sequence[Term]) -> dict[int, int]:
     extents: dict[int, int] = {}
-    for value, labels in terms:
-        for label, extent in zip(labels, value.shape, strict=True):
+    for _, labels, shape in terms:
+        for label, extent in zip(labels, shape, strict=True):
             if extents.get(label, 1) == 1:
                 extents[label] = extent
             elif extent not in (1, extents[label]):
-                shapes = " and ".join(str(term.value.shape) for term in terms)
+                shapes = " and ".join(str(term.shape) for term in terms)
                 raise ShapeError(f"einsum got lengths {extents[label]} and {extent} for one subscript, in {shapes}")
     return extents
 
 
 def _without_broadcast_axes(term: Term, extents: dict[int, int]) -> Term:
-    axes = [axis for axis, label in enumerate(term.labels) if term.value.shape[axis] != extents[label]]
-    return Term(squeeze(term.value, tuple(axes)), _except(term.labels, axes)) if axes else term
-
-
-def _except(labels: Labels, axes: Collection[int]) -> Labels:
-    return [label for axis, label in enumerate(labels) if axis not in axes]
+    axes = tuple([axis for axis, label in enumerate(term.labels) if term.shape[axis] != extents[label]])
+    return _with_axes(term, _other_axes(term, axes), _then(term.plan, squeeze, axis=axes)) if axes else term
 
 
 def _summed_to(term: Term, needed: Collection[int]) -> Term:
     axes = tuple([axis for axis, label in enumerate(term.labels) if label not in needed])
-    return Term(summed(term.value, axes=axes, keepdims=False), _except(term.labels, axes)) if axes else term
+    plan = _then(term.plan, summed, axes=axes, keepdims=False)
+    return _with_axes(term, _other_axes(term, axes), plan) if axes else term
 
 
-def _arranged(term: Term, labels: Labels) -> Value:
-    return permuted(term.value, axes=tuple([term.labels.index(label) for label in labels]))
+def _arranged(term: Term, labels: Labels) -> Term:
+    axes = tuple([term.labels.index(label) for label in labels])
+    return term if labels == term.labels else _with_axes(term, axes, _then(term.plan, permuted, axes=axes))
+
+
+def _other_axes(term: Term, axes: Collection[int]) -> list[int]:
+    return [axis for axis in range(len(term.labels)) if axis not in axes]
+
+
+def _with_axes(term: Term, axes: Sequence[int], plan: Plan) -> Term:
+    """The term for a plan that leaves these axes of `term`, in this order."""
+    return Term(plan, [term.labels[axis] for axis in axes], tuple([term.shape[axis] for axis in axes]))
 
 
 def _contract_cheapest(terms: list[Term], wanted: Labels, extents: dict[int, int]) -> list[Term]:
@@ -160,12 +192,17 @@ def _contract(left: Term, right: Term, needed: set[int], extents: dict[int, int]
     rows = [label for label in left.labels if label not in right.labels]
     columns = [label for label in right.labels if label not in left.labels]
 
-    def matrices(term: Term, first: Labels, second: Labels) -> Value:
+    def matrices(term: Term, first: Labels, second: Labels) -> Plan:
         groups = [*[[label] for label in batch], first, second]
         shape = tuple([math.prod(extents[label] for label in group) for group in groups])
-        return reshaped(_arranged(term, batch + first + second), shape=shape)
+        plan = _arranged(term, batch + first + second).plan
+        return plan if len(first) == len(second) == 1 else _then(plan, reshaped, shape=shape)
 
     a, b = matrices(left, rows, inner), matrices(right, inner, columns)
+
+    def product(operands: Sequence[Value]) -> Value:
+        return matrix_product(a(operands), b(operands)) if inner else a(operands) * b(operands)
+
     labels = batch + rows + columns
-    product = matrix_product(a, b) if inner else a * b
-    return Term(reshaped(product, shape=tuple([extents[label] for label in labels])), labels)
+    shape = tuple([extents[label] for label in labels])
+    return Term(product if len(rows) == len(columns) == 1 else _then(product, reshaped, shape=shape), labels, shape)
