@@ -3,7 +3,6 @@
 A primitive has one result, so the factors of each matrix are packed into one vector and then cut apart.
 """
 
-import itertools
 import math
 from typing import Any
 
@@ -11,9 +10,10 @@ import numpy as np
 from numpy.linalg._linalg import EighResult, QRResult, SVDResult  # NumPy returns these but does not export them.
 
 from tinygrad_lite.ops.arithmetic import as_inexact, chain, select
+from tinygrad_lite.ops.indexing import sliced
 from tinygrad_lite.ops.matrices import diagonal_matrices, mirrored, tril
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements
-from tinygrad_lite.ops.shapes import concatenate, reshaped, split
+from tinygrad_lite.ops.shapes import concatenate, reshaped
 
 
 def as_matrices(a: Value, name: str, *, square: bool = False) -> Value:
@@ -26,12 +26,17 @@ def as_matrices(a: Value, name: str, *, square: bool = False) -> Value:
 
 def pack(factors: Any, batch: Shape) -> Value:
     """Several results for each matrix of a batch, as one vector for each."""
-    return np.concatenate([np.reshape(each, (*batch, math.prod(each.shape[len(batch) :]))) for each in factors], -1)
+    return np.concatenate([each.reshape(*batch, math.prod(each.shape[len(batch) :])) for each in factors], -1)
 
 
 def _unpack(packed: Value, *shapes: Shape) -> list[Value]:
-    pieces = split(packed, list(itertools.accumulate(map(math.prod, shapes[:-1]))), -1)
-    return [reshaped(piece, shape=packed.shape[:-1] + shape) for piece, shape in zip(pieces, shapes, strict=True)]
+    factors, start = [], 0
+    for shape in shapes:
+        stop = start + math.prod(shape)
+        piece = sliced(packed, key=(..., slice(start, stop)))
+        factors.append(piece if len(shape) == 1 else reshaped(piece, shape=packed.shape[:-1] + shape))
+        start = stop
+    return factors
 
 
 def _eigh_factors(packed: Value, a: Value) -> list[Value]:

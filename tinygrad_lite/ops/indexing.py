@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.ops.primitive import Operand, Part, Primitive, Shape, Value, as_array
-from tinygrad_lite.ops.shapes import broadcast_to, concatenate, moveaxis, reshape, shape_only
+from tinygrad_lite.ops.shapes import broadcast_to, concatenate, moveaxis, reshaped, shape_only
 
 Key = tuple[Any, ...]
 _MANY_ELEMENTS = 1024
@@ -49,9 +49,12 @@ def _assemble_gathers(parts: Sequence[Part], shape: Shape) -> Value:
 
 def _as_rows(part: Part) -> list[Value]:
     """A gather's gradient and its indices, each with one row for every pick."""
-    picks = np.broadcast_shapes(*[index.shape for index in part.location])
-    indices = [reshape(broadcast_to(index, picks), -1) for index in part.location]
-    return [reshape(part.value, indices[0].shape + part.value.shape[len(picks) :]), *indices]
+    indices = part.location
+    if len({index.shape for index in indices}) > 1:
+        picks = np.broadcast_shapes(*[index.shape for index in indices])
+        indices = [broadcast_to(index, picks) for index in indices]
+    rows, rank = indices[0].size, indices[0].ndim
+    return [reshaped(each, shape=(rows, *each.shape[rank:])) for each in (part.value, *indices)]
 
 
 sliced = Primitive("slice", lambda x, key: x[key], lambda g, y, x, key: Part(_assemble_slices, g, key), kind="view")
@@ -65,6 +68,8 @@ scatter_add = Primitive("scatter_add", _scatter_add, lambda g, y, values, *indic
 
 def index(x: Value, key: Any) -> Value:
     """`x[key]`, as NumPy understands it."""
+    if isinstance(key, list):
+        key = _as_entry(key)
     if isinstance(key, (Operand, np.ndarray)) and x.shape and as_array(key).dtype.kind == "i":
         return gather(x, key)  # Picking rows is too common to pay for the general case.
     entries = as_key(key)

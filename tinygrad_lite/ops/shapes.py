@@ -29,7 +29,8 @@ def _inverse(permutation: Sequence[int]) -> tuple[int, ...]:
 
 
 def _unjoin(g: Value, y: Value, *arrays: Value, axis: int) -> list[Value]:
-    return split(g, list(itertools.accumulate(array.shape[axis] for array in arrays[:-1])), axis)
+    cuts = itertools.accumulate([array.shape[axis] for array in arrays], initial=0)
+    return [g[along(axis, start, stop)] for start, stop in itertools.pairwise(cuts)]
 
 
 reshaped: Primitive = Primitive(
