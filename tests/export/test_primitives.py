@@ -12,6 +12,7 @@ from tinygrad_lite.ops.arithmetic import chain, stop_gradient
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.convolution import correlation, sliding_product
 from tinygrad_lite.ops.primitive import PRIMITIVES
+from tinygrad_lite.ops.scans import product_of_others
 
 REFUSED = {"cholesky", "cofactors", "correlate", "eigh", "inv", "pinv", "qr", "slogdet", "solve", "svd"}
 ELEMENTWISE = [name for name, primitive in PRIMITIVES.items() if primitive.kind == "elementwise"]
@@ -51,6 +52,10 @@ CASES = {
     "argsort": lambda x: (np.argsort(whole(x), 1), np.sort(x), np.argsort(x, 0)),
     "searchsorted": lambda x: [np.searchsorted(np.arange(-2, 3), whole(x), side) for side in ("left", "right")],
     "prod": lambda x: (x.prod(1), whole(x).prod(2)),
+    "product_of_others": lambda x: product_of_others(tl.relu(x)),
+    "centered": lambda x: (x.var(1), x.std((0, 2), keepdims=True)),
+    "length": lambda x: (np.linalg.norm(x), np.linalg.norm(tl.relu(x), axis=1, keepdims=True)),
+    "roll": lambda x: (np.roll(x, 1, 1), np.roll(x, (-5, 0), (2, 1))),
     "cumsum": lambda x: (x.cumsum(0), x.cumsum(), (x > 0).cumsum(2)),
     "cumprod": lambda x: x.cumprod(2),
     "gather": lambda x: (x[:, [2, -1, 0]], x[:, [[0], [2]], [1, -1]], x[np.arange(len(x)), x[:, :, 0].argmax(1)]),

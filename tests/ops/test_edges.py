@@ -31,6 +31,8 @@ KINKS = {
     "arctan2 at the origin": (lambda x: np.arctan2(x[0], x[1]), [0, 0], 0, [0, 0]),
     "prod with a zero": (np.prod, [2, 0, 3], 0, [0, 6, 0]),
     "prod with two zeros": (np.prod, [0, 0, 3], 0, [0, 0, 0]),
+    "prod with infinity": (np.prod, [2, INF, 3], INF, [INF, 6, INF]),
+    "prod with NaN": (np.prod, [2, NAN, 3], NAN, [NAN, 6, NAN]),
     "cumprod with a zero": (np.cumprod, [2, 0, 3], [2, 0, 0], [1, 8, 0]),
     "powers of zero": (lambda x: x**0 + x**1 + x**2.5, [0], [1], [1]),
     "branch not taken": (lambda x: np.where(x > 0, np.sqrt(x), 3 * x), [-9, 4], [-27, 2], [3, 0.25]),
@@ -72,6 +74,7 @@ def test_value_and_gradient_at_an_edge(name, dtype, mode):
         (np.linalg.det, np.ones((3, 3))),
         (np.linalg.det, np.eye(3)),
         (np.prod, np.array([0.0, 0.0, 2.0, 0.0])),
+        (np.prod, np.array([1.5, 0.0, 2.0, -3.0])),
         (np.cumprod, np.array([0.0, 3.0, 0.0, 2.0, 1.0])),
         (np.sinc, np.array([0.0, 1e-9, 0.5 / np.pi])),
     ],
@@ -104,6 +107,29 @@ def test_quantiles_of_equal_values_are_that_value_exactly(mode):
 
 def test_clip_takes_bounds_outside_the_dtype(mode):
     assert mode(lambda x: np.clip(x, -1, 300))(tl.Tensor(np.array([0, 255], np.uint8))).tolist() == [0, 255]
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize(
+    ("x", "expected"), [([1e-30, 1e-14, 1e30], 1e16), ([1e-30, 1e-20], 1e-20), ([1e30, 1e20], 1e20)]
+)
+def test_the_gradient_of_prod_survives_a_product_that_leaves_the_range(x, expected, mode):
+    np.testing.assert_allclose(mode(tl.grad(np.prod))(tl.Tensor(x, dtype=np.float32))[0].item(), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((7, 300), 0), ((2, 5, 20, 20), 1), ((0, 300), 0)])
+def test_cumsum_of_wide_slices_has_numpys_bits(shape, axis, mode):
+    x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    tensor = tl.Tensor(x)
+    np.testing.assert_array_equal(mode(lambda x: x.cumsum(axis))(tensor).numpy(), x.cumsum(axis), strict=True)
+    np.testing.assert_array_equal(tensor.numpy(), x)
+
+
+def test_einsum_with_the_same_subscripts_follows_shapes_and_dtypes():
+    for shape, dtype in [((2, 3), np.float32), ((2, 3), np.int64), ((2, 1), np.float64), ((4, 3), np.float32)]:
+        a, b = np.ones(shape, dtype), np.arange(6, dtype=dtype).reshape(2, 3)
+        actual = np.einsum("ij,kj->ik", tl.Tensor(a), b).numpy()
+        np.testing.assert_array_equal(actual, np.einsum("ij,kj->ik", a, b), strict=True)
 
 
 def test_variance_far_from_zero_does_not_cancel(mode):

@@ -6,18 +6,31 @@ import numpy as np
 
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import reductions
-from tinygrad_lite.ops.arithmetic import as_inexact, astype, root
+from tinygrad_lite.ops.arithmetic import as_inexact, astype, chain, root, select
 from tinygrad_lite.ops.factorizations import as_matrices, svdvals
 from tinygrad_lite.ops.linalg import inv
-from tinygrad_lite.ops.primitive import Value, implements
+from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements
 from tinygrad_lite.ops.shapes import Axes, as_shape, moveaxis, reshape
+
+
+def _length(x: Value, axes: Shape, keepdims: bool) -> Value:
+    return np.sqrt(reductions.summed(np.square(x), axes=axes, keepdims=keepdims))
+
+
+def _through_length(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
+    scale = chain(g, 1 / select(y == 0, np.inf, y))
+    return chain(reductions.with_kept_axes(scale, x.shape, axes), x)
+
+
+# The Euclidean norm. As one primitive, its gradient takes a single pass over `x`.
+length = Primitive("length", _length, _through_length, definition=_length)
 
 
 @implements(np.linalg.norm)
 def norm(x: Value, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Value:
     axes = tuple(range(x.ndim)) if axis is None else as_shape(axis)
     if len(axes) == 1 or (axis is None and ord is None):
-        return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
+        return vector_norm(x, axis=axis, keepdims=keepdims, ord=2 if ord is None else ord)
     if len(axes) != 2:
         raise ShapeError(f"norm works on one axis or two, but got axis={axis} and ord={ord} for shape {x.shape}")
     norms = matrix_norm(moveaxis(x, axes, (-2, -1)), ord=ord)
@@ -37,8 +50,9 @@ def vector_norm(x: Value, /, *, axis: Axes = None, keepdims: bool = False, ord: 
         return astype(reductions.count_nonzero(x, axis, keepdims=keepdims), x.dtype)
     if ord == 1:
         return reductions.sum(abs(x), axis, keepdims=keepdims)
-    # The square of abs(x) would have no second derivative where an element is 0.
-    return root(reductions.sum(x**2 if ord == 2 else abs(x) ** ord, axis, keepdims=keepdims), ord)
+    if ord == 2:
+        return length(x, axes=reductions.as_axes(axis, x.ndim), keepdims=keepdims)
+    return root(reductions.sum(abs(x) ** ord, axis, keepdims=keepdims), ord)
 
 
 @implements(np.linalg.matrix_norm)

@@ -20,6 +20,7 @@ from tinygrad_lite.ops.shapes import (
     as_shape,
     broadcast_to,
     concatenate,
+    joined,
     moveaxis,
     ravel,
     reshape,
@@ -126,14 +127,23 @@ def resize(a: Value, new_shape: Any) -> Value:
     return take(a, np.resize(np.arange(a.size), new_shape)) if a.size else np.zeros_like(a, shape=new_shape)
 
 
+def _rolled(x: Value, step: int, axis: int) -> Value:
+    cut = -step % max(x.shape[axis], 1)
+    return joined(x[along(axis, cut)], x[along(axis, None, cut)], axis=axis)
+
+
+# Rolling the gradient back is one copy, where the gradients of two slices would be added into zeros.
+rolled: Primitive = Primitive(
+    "roll", _rolled, lambda g, y, x, step, axis: rolled(g, step=-step, axis=axis), definition=_rolled
+)
+
+
 @implements(np.roll)
 def roll(a: Value, shift: Any, axis: Axes = None) -> Value:
     if axis is None:
         return reshape(roll(ravel(a), shift, 0), a.shape)
-    shifts, axes = np.broadcast_arrays(as_shape(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True))
-    for step, each in zip(shifts.tolist(), axes.tolist(), strict=True):
-        cut = -step % max(a.shape[each], 1)
-        a = concatenate([a[along(each, cut)], a[along(each, None, cut)]], each)
+    for step, each in np.broadcast(as_shape(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
+        a = rolled(a, step=int(step), axis=int(each))
     return a
 
 

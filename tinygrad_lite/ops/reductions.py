@@ -61,6 +61,8 @@ def as_axes(axis: Axes, rank: int) -> Shape:
 def merged(a: Value, axis: Axes) -> Value:
     """`a` with the given axes moved to the end and flattened into one."""
     axes = as_axes(axis, a.ndim)
+    if axes == (a.ndim - 1,):
+        return a
     kept = [each for each in range(a.ndim) if each not in axes]
     shape = (*[a.shape[each] for each in kept], math.prod([a.shape[each] for each in axes]))
     return reshaped(permuted(a, axes=(*kept, *axes)), shape=shape)
@@ -114,6 +116,9 @@ def mean(
         dtype = np.float64
     if dtype is None and a.dtype == np.float16:  # The sum would overflow.
         return astype(mean(a, axis, np.float32, keepdims=keepdims, where=where), np.float16)
+    if dtype is None and where is True:  # The usual case, which needs no mask and no cast.
+        axes = as_axes(axis, a.ndim)
+        return divide(summed(a, axes=axes, keepdims=keepdims), math.prod([a.shape[each] for each in axes]))
     total = sum(a, axis, dtype, keepdims=keepdims, where=where)
     return astype(divide(total, count(a, axis, keepdims, where)), total.dtype)
 

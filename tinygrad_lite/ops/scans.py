@@ -1,6 +1,9 @@
 """Running sums and products, and the product of all elements, whose derivative is made of running ones."""
 
+import itertools
+import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -10,6 +13,19 @@ from tinygrad_lite.ops.picking import flip
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
 from tinygrad_lite.ops.reductions import masked, merged, reduced_shape
 from tinygrad_lite.ops.shapes import Axes, along, broadcast_to, concatenate, reshape, with_axis
+
+# Adjacent elements that make a call of np.add worth its cost.
+_WIDE_SLICE = 256
+
+
+def _running_sum(x: Value, axis: int) -> Value:
+    if x.dtype.kind != "f" or math.prod(x.shape[axis + 1 :]) < _WIDE_SLICE:
+        return x.cumsum(axis)
+    # NumPy adds one element at a time. Adding whole slices gives the same bits, with vector instructions.
+    totals = x.copy()
+    for earlier, later in itertools.pairwise(np.moveaxis(totals, axis, 0)):
+        np.add(earlier, later, out=later)
+    return totals
 
 
 def _prefixed(x: Value, value: int, axis: int, count: int = 1) -> Value:
@@ -34,19 +50,47 @@ def _through_running_product(g: Value, y: Value, x: Value, axis: int) -> Value:
     return chain(flip(total, axis), _delayed(y, 1, axis))
 
 
-def product_of_others(x: Value) -> Value:
-    """For each element, the product of all others along the last axis. No division, so zeros are fine."""
-    axis = x.ndim - 1
-    before, after = [_delayed(running_product(each, axis=axis), 1, axis) for each in (x, flip(x, axis))]
-    return chain(before, flip(after, axis))
+def _preceding(x: Value) -> Value:
+    """For each element, the product of those before it along the last axis."""
+    return _delayed(running_product(x, axis=x.ndim - 1), 1, x.ndim - 1)
+
+
+def _following(x: Value) -> Value:
+    return flip(_preceding(flip(x, -1)), -1)
+
+
+def _others_without_dividing(x: Value) -> Value:
+    return chain(_preceding(x), _following(x))
+
+
+def _others(x: Value) -> Value:
+    # Dividing the whole product is far quicker, and right unless it meets a zero, an infinity or a NaN, or leaves the
+    # range of normal numbers on its way. All but NaN raise.
+    with suppress(FloatingPointError), np.errstate(all="raise"):
+        whole = np.multiply.reduce(x, -1, keepdims=True)
+        if not np.isnan(whole).any():
+            return whole / x
+    return _others_without_dividing(x)
+
+
+def _through_others(g: Value, y: Value, x: Value) -> Value:
+    def through_preceding(g: Value, x: Value) -> Value:
+        axis = x.ndim - 1
+        advanced = flip(_delayed(flip(chain(g, _following(x)), axis), 0, axis), axis)
+        return _through_running_product(advanced, running_product(x, axis=axis), x, axis)
+
+    return through_preceding(g, x) + flip(through_preceding(flip(g, -1), flip(x, -1)), -1)
 
 
 running_sum: Primitive = Primitive(
-    "cumsum", np.cumsum, lambda g, y, x, axis: flip(running_sum(flip(g, axis), axis=axis), axis)
+    "cumsum", _running_sum, lambda g, y, x, axis: flip(running_sum(flip(g, axis), axis=axis), axis)
 )
 running_product: Primitive = Primitive("cumprod", np.cumprod, _through_running_product)
-# Over the last axis.
-multiplied = Primitive("prod", lambda x: np.prod(x, -1), lambda g, y, x: chain(g[..., None], product_of_others(x)))
+# These two work along the last axis. The first gives, for each element, the product of all others.
+product_of_others = Primitive("product_of_others", _others, _through_others, definition=_others_without_dividing)
+multiplied = Primitive(
+    "prod", lambda x: np.multiply.reduce(x, -1), lambda g, y, x: chain(g[..., None], product_of_others(x))
+)
 
 
 def _in_dtype(function: Callable[[Value], Value], a: Value, dtype: DTypeLike | None) -> Value:
@@ -65,7 +109,8 @@ def prod(
 ) -> Value:
     a = as_array(a)
     result = _in_dtype(multiplied, merged(masked(a, where, 1), axis), dtype)
-    result = reshape(result, reduced_shape(a.shape, axis, keepdims))
+    if keepdims:
+        result = reshape(result, reduced_shape(a.shape, axis, keepdims))
     return result if initial is None else result * astype(initial, result.dtype)
 
 

@@ -12,7 +12,7 @@ from tinygrad_lite.ops import reductions, sorting
 from tinygrad_lite.ops.arithmetic import as_inexact, astype, divide, root, select
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.matrices import diagonal
-from tinygrad_lite.ops.primitive import Value, implements
+from tinygrad_lite.ops.primitive import Primitive, Value, implements
 from tinygrad_lite.ops.shapes import Axes, as_arrays, broadcast_to, concatenate, moveaxis, squeeze, with_rank
 
 
@@ -21,6 +21,16 @@ def _centered(a: Value, axis: Axes, where: Value = True) -> Value:
     for _ in range(2):
         a = a - reductions.mean(a, axis, keepdims=True, where=where)
     return a
+
+
+# As one primitive it records one node instead of six, and its gradient needs only one pass.
+centered = Primitive(
+    "centered", _centered, lambda g, y, a, axis: g - reductions.mean(g, axis, keepdims=True), definition=_centered
+)
+
+
+def _deviations(a: Value, axis: Axes, where: Value) -> Value:
+    return centered(a, axis=reductions.as_axes(axis, a.ndim)) if where is True else _centered(a, axis, where)
 
 
 @implements(np.var)
@@ -38,7 +48,7 @@ def var(
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction mean the same. Give only one.")
     a = reductions.masked(as_inexact(a) if dtype is None else astype(a, dtype), where, 0)
-    deviations = _centered(a, axis, where) if mean is None else a - mean
+    deviations = _deviations(a, axis, where) if mean is None else a - mean
     total = reductions.sum(deviations**2, axis, keepdims=keepdims, where=where)
     freedom = reductions.count(a, axis, keepdims, where) - (ddof if correction is None else correction)
     return divide(total, astype(np.maximum(freedom, 0), total.dtype))
@@ -94,7 +104,7 @@ def cov(m: Value, y: Value = None, rowvar: bool = True, bias: bool = False, ddof
     if any(table.ndim > 2 for table in tables):
         raise ShapeError(f"cov needs vectors or matrices, but got shapes {[table.shape for table in tables]}")
     rows = concatenate([with_rank(table, 2) if rowvar or table.ndim < 2 else table.T for table in tables])
-    rows = _centered(as_inexact(rows), 1)
+    rows = centered(as_inexact(rows), axis=1)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
     return squeeze(rows @ rows.T / max(freedom, 0))
 
