@@ -21,21 +21,13 @@ import scipy.sparse
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn
-from tinygrad_lite.jit import function, reach, trace
+from tinygrad_lite.jit import function, reach
 
 FACTOR = 2
 
 
 def scaled_by_global(x):
     return FACTOR * x
-
-
-@pytest.fixture
-def traces(monkeypatch):
-    """A list that gains an item whenever a function is traced."""
-    made, original = [], trace.checked_trace
-    monkeypatch.setattr(trace, "checked_trace", lambda *arguments: made.append(1) or original(*arguments))
-    return made
 
 
 def test_a_closure_variable():

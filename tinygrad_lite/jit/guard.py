@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.errors import Line, user_line
+from tinygrad_lite.jit.caches import is_cache, is_cached_property, remembered
 from tinygrad_lite.jit.conditions import Condition, conjunction
 from tinygrad_lite.jit.reach import Reach
 
@@ -28,6 +29,7 @@ class Guard:
         self._reach = reach = Reach(self._roots)
         self._values = [variable.get() for variable in reach.variables]
         self._contents = [_contents(array) for _, array in reach.arrays]
+        self._names = [set(vars(owner)) for _, owner in reach.namespaces]
         self.conditions = list(self._conditions())
         self.user_code, self.tensors = reach.user_code, reach.tensors
         self._check: Callable[[], bool] | None = None
@@ -37,6 +39,17 @@ class Guard:
         """Whether everything is as it was."""
         self._check = self._check or conjunction(self.conditions)
         return self._check()
+
+    def renewed(self) -> "Guard":
+        """This guard, or a new one if caches may have filled since, whose contents must be watched too."""
+        return self if not self._reach.memoized and self.holds() else Guard(self._roots)
+
+    def empty_caches(self) -> None:
+        """Remove the cached properties that have filled since, which may hold traced values."""
+        for (_, owner), names in zip(self._reach.namespaces, self._names, strict=True):
+            for name in vars(owner).keys() - names:
+                if is_cached_property(owner, name):
+                    del vars(owner)[name]
 
     def _conditions(self) -> Iterator[Condition]:
         reach = self._reach
@@ -52,6 +65,11 @@ class Guard:
                 yield "next(reversed({})) is {}", vars(owner), next(reversed(vars(owner)))
         for (_, array), contents in zip(reach.arrays, self._contents, strict=True):
             yield "{}({}) == {}", _contents, array, contents
+        for reading in reach.readings:
+            yield "{}() == {}", reading, reading()
+        for function in reach.memoized:  # It may remember more, but what it has dropped may come out differently.
+            results = {id(result): result for result in remembered(function)}
+            yield "{}.keys() <= set(map(id, {}({})))", results, remembered, function
 
     def undoer(self) -> Callable[[], str | None]:
         """A function that puts back what has changed since now, and describes the first such change."""
@@ -69,8 +87,8 @@ class Guard:
             yield variable.name, functools.partial(_undo_variable, variable.get, variable.set, value)
         for name, container in reach.containers:
             yield name, functools.partial(_undo_container, container, container.copy())
-        for name, owner in reach.namespaces:
-            yield name, functools.partial(_undo_additions, owner, set(vars(owner)))
+        for (name, owner), names in zip(reach.namespaces, self._names, strict=True):
+            yield name, functools.partial(_undo_additions, owner, names)
         for (name, array), contents in zip(reach.arrays, self._contents, strict=True):
             yield name, functools.partial(_undo_array, array, contents)
         for name, generator in reach.generators:
@@ -128,7 +146,7 @@ def _undo_container(container: Any, copy: Any) -> bool:
 
 
 def _undo_additions(owner: Any, names: set[str]) -> bool:
-    added = [name for name in vars(owner) if name not in names and not name.startswith("__")]
+    added = [name for name in vars(owner) if name not in names and not is_cache(owner, name)]
     for name in added:
         delattr(owner, name)
     return bool(added)

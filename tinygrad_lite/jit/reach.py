@@ -4,6 +4,7 @@ An attribute counts only if some code within reach mentions its name. So a train
 buffer beside its model without being traced again at every step.
 """
 
+import abc
 import array
 import contextlib
 import contextvars
@@ -13,6 +14,7 @@ import gc
 import io
 import itertools
 import keyword
+import logging
 import queue
 import random
 import sys
@@ -26,6 +28,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lite.autograd.tensor import Tensor
+from tinygrad_lite.jit.caches import MEMOIZED, is_derived, remembered
 from tinygrad_lite.jit.conditions import Condition
 from tinygrad_lite.ops.primitive import Operand
 from tinygrad_lite.state import Cell
@@ -62,6 +65,8 @@ class Reach:
         self.namespaces: list[tuple[str, Any]] = []  # Only their set of names matters.
         self.arrays: list[tuple[str, Any]] = []
         self.generators: list[tuple[str, Any]] = [("random", random), ("np.random", np.random)]
+        self.memoized: list[Any] = []  # Functions under `lru_cache`.
+        self.readings: set[Callable[[], Any]] = set()  # What they return is compared, but never put back.
         self.iterators: list[str] = []
         self.tensors: list[Tensor] = []
         self.user_code: list[types.CodeType] = []
@@ -105,6 +110,8 @@ class Reach:
             self._visit_array(name, value)
         elif isinstance(value, _CONSUMED) and not isinstance(value, io.IOBase):
             self.iterators.append(name)
+        elif isinstance(value, MEMOIZED):
+            self._visit_memoized(name, value)
         elif not _is_only_cells(value):
             if isinstance(value, _CONTAINERS):
                 self._visit_container(name, value)
@@ -122,6 +129,13 @@ class Reach:
             self.variables += [_attribute(f"{name}.{labels}", value, labels) for labels in ("index", "columns")]
         self._visit_if_users(name, value)
 
+    def _visit_memoized(self, name: str, function: Any) -> None:
+        """Callers share a remembered result, so one of them may change it."""
+        self._queue.append((name, function.__wrapped__))
+        if self._is_users(function.__module__):
+            self.memoized.append(function)
+            self._queue.extend((f"{name}()", each) for each in remembered(function))
+
     def _visit_if_users(self, name: str, value: Any) -> None:
         """A user's own kind of array or Tensor may have attributes beside its elements."""
         if self._is_users(type(value).__module__):
@@ -132,7 +146,10 @@ class Reach:
         names = {name for code in codes for name in code.co_names}
         self._names |= names
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            self._watch(_attribute(name, cell, "cell_contents"))
+            if is_derived(function, name):
+                self.readings.add(abc.get_cache_token)  # Dispatch also depends on what abstract classes have adopted.
+            else:
+                self._watch(_attribute(name, cell, "cell_contents"))
         if not self._is_users(function.__globals__.get("__name__")):
             return
         self.user_code += codes
@@ -160,8 +177,11 @@ class Reach:
             for name in vars(kind).keys() - {"__init__", "__dict__", "__weakref__", "__doc__", "__annotations__"}:
                 setter = functools.partial(setattr, kind, name)
                 getter = functools.partial(vars(kind).get, name, MISSING)
-                self._offer(name, Variable(f"{kind.__name__}.{name}", getter, setter))
+                if not is_derived(kind, name):
+                    self._offer(name, Variable(f"{kind.__name__}.{name}", getter, setter))
             self.namespaces.append((kind.__name__, kind))
+            if isinstance(kind, abc.ABCMeta):
+                self.readings.add(abc.get_cache_token)
 
     def _visit_container(self, name: str, container: Any) -> None:
         if not isinstance(container, (tuple, frozenset)):
@@ -172,6 +192,8 @@ class Reach:
     def _visit_object(self, name: str, value: Any) -> None:
         kind = type(value)
         self._queue.append((kind.__name__, kind))
+        if isinstance(value, logging.Logger):
+            self.readings.add(value.getEffectiveLevel)
         attributes = getattr(value, "__dict__", None)
         if isinstance(value, contextvars.ContextVar):
             self._watch(Variable(name, functools.partial(value.get, MISSING), value.set))
@@ -212,7 +234,7 @@ class Reach:
             is_data = _package(module) in _NUMERICAL and isinstance(value, _NUMERICAL_PARTS)
             if everything or is_data or _holds_cells(value):  # Parameters are found by walking, whatever their names.
                 self._watch(variable)
-            elif not attribute.startswith("__"):
+            elif not attribute.startswith("__") and not is_derived(owner, attribute):
                 self._offer(attribute, variable, is_plain)
 
     def _offer(self, attribute: str, variable: Variable, is_plain: bool = True) -> None:
@@ -249,7 +271,7 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 def _wrapped(value: Any) -> list[Any]:
     """What a bound method, a partial function or the like passes its calls on to."""
-    if isinstance(value, functools.partial):
+    if isinstance(value, (functools.partial, functools.partialmethod)):
         return [value.func, value.args, value.keywords]
     if isinstance(value, (types.MethodType, types.BuiltinMethodType, staticmethod, classmethod)):
         return [getattr(value, "__func__", None), getattr(value, "__self__", None)]
@@ -257,6 +279,8 @@ def _wrapped(value: Any) -> list[Any]:
         return [value.fget, value.fset]
     if isinstance(value, functools.cached_property):
         return [value.func]
+    if isinstance(value, functools.singledispatchmethod):
+        return [value.dispatcher]
     if isinstance(value, (MappingView, types.MappingProxyType)):
         return gc.get_referents(value)
     return [value()] if isinstance(value, weakref.ref) else []

@@ -67,25 +67,48 @@ def checked_trace(
     None if the function assigns to a Tensor that was passed by value.
     """
     guard = Guard([function, *[leaf for leaf in call.leaves if not is_input(leaf, tensors_are_state)]])
+    try:
+        return _trace_twice(function, call, guard, lambda: _Tracer(tensors_are_state, recorder()))
+    except BaseException as error:
+        guard.empty_caches()
+        if not isinstance(error, _ArgumentAssigned):
+            raise
+    if tensors_are_state:
+        raise TraceError(f"Only a leaf argument can be assigned to.\n  at {user_line()}")
+    return None
+
+
+def _trace_twice(
+    function: Callable[..., Any], call: Call, guard: Guard, new_tracer: Callable[[], "_Tracer"]
+) -> tuple[Trace, Guard]:
+    """State that is out of reach, such as the clock, shows as a second trace that differs."""
+    first, renewed = _trace_once(function, call, guard, new_tracer())
+    if cached := set(renewed.tensors) - set(guard.tensors):  # Local variables in that trace, and state from now on.
+        first, renewed = _trace_once(function, call, renewed, new_tracer())
+        if not cached.isdisjoint([*first.updated, *first.created]):
+            raise TraceError(f"A cached Tensor that changes must be made before the first call.\n  at {user_line()}")
+    second, renewed = _trace_once(function, call, renewed, new_tracer())
+    _check_nothing_hidden(first, second, renewed)
+    return first, renewed
+
+
+def _trace_once(function: Callable[..., Any], call: Call, guard: Guard, tracer: "_Tracer") -> tuple[Trace, Guard]:
+    """A trace, and a guard that also watches whatever it has left in caches."""
     undo = guard.undoer()
     if not guard.can_undo:
         raise _unrepeatable(undo())
-    traces = []
-    for _ in range(2):  # State that is out of reach, such as the clock, shows as a second trace that differs.
-        tracer = _Tracer(tensors_are_state, recorder())
-        try:
-            traces.append(tracer.trace(function, call))
-        except _ArgumentAssigned:
-            if tensors_are_state:
-                raise TraceError(f"Only a leaf argument can be assigned to.\n  at {user_line()}") from None
-            return None
-        finally:
-            change = undo()
-        if change is not None:
-            raise _unrepeatable(change)
-        tracer.check_nothing_kept([function, call, traces])
-    _check_nothing_hidden(traces[0], traces[1], guard)
-    return traces[0], guard
+    try:
+        trace = tracer.trace(function, call)
+    finally:
+        change = undo()
+    if change is not None:
+        raise _unrepeatable(change)
+    renewed = guard.renewed()
+    for tensor in set(renewed.tensors) - set(guard.tensors):  # It would keep its tracer, and so traced values, alive.
+        for cell in [tensor] if tensor._gradient is None else [tensor, tensor._gradient]:
+            cell._birthplace = None
+    tracer.check_nothing_kept([function, call, trace])
+    return trace, renewed
 
 
 def _check_nothing_hidden(first: Trace, second: Trace, guard: Guard) -> None:
