@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import importlib
 import itertools
 import math
 import operator
@@ -13,11 +14,15 @@ import sys
 import threading
 import time
 import types
+import weakref
+from os import getenv
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from sklearn.dummy import DummyRegressor
+from sklearn.pipeline import make_pipeline
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn
@@ -86,6 +91,37 @@ def make_class():
     return types.SimpleNamespace(kind=Made, settings=settings)
 
 
+def registered_class():
+    made = make_class()
+    return types.SimpleNamespace(kinds={"made": made.kind}, settings=made.settings)
+
+
+def replace_constructor(holder):
+    holder.kind.__init__ = set_k
+
+
+def matched(holder):
+    match holder:
+        case object(k=value):
+            return value
+
+
+class Forwarding:
+    def __init__(self):
+        self.k = 2
+
+    def __getattr__(self, name):
+        return object.__getattribute__(self, name.lower())
+
+
+class Number(float):
+    k = 2
+
+
+def fitted_pipeline():
+    return make_pipeline(DummyRegressor()).fit([[0]], [2])
+
+
 def reload(holder):
     holder.__code__ = (lambda: 7).__code__
 
@@ -131,6 +167,19 @@ HOLDERS = {
     "labels": (lambda: pd.Series([2, 7]), lambda holder: holder[0], lambda holder: setattr(holder, "index", [1, 0])),
     "array of objects": (lambda: (np.array([Settings()]),), lambda holder: holder[0][0].k, lambda h: set_k(h[0][0])),
     "event": (threading.Event, lambda holder: 7 if holder.is_set() else 2, threading.Event.set),
+    "class in a dict": (registered_class, lambda h: h.kinds["made"]().k, lambda h: setattr(h.settings, "value", 7)),
+    "new constructor": (make_class, lambda holder: holder.kind().k, replace_constructor),
+    "metaclass": (lambda: type("Meta", (type,), {"k": 2})("Own", (), {}), lambda h: h.k, lambda h: set_k(type(h))),
+    "key": (lambda: {Settings(): 0}.keys(), lambda holder: max(holder).k, lambda holder: set_k(*holder)),
+    "pattern": (lambda: types.SimpleNamespace(k=2), matched, set_k),
+    "attrgetter": (lambda: types.SimpleNamespace(k=2), operator.attrgetter("k"), set_k),
+    "forwarded attribute": (Forwarding, lambda holder: holder.K, set_k),
+    "kind of number": (Number, lambda holder: holder.k, set_k),
+    "local to a thread": (threading.local, lambda holder: getattr(holder, "k", 2), set_k),
+    "weak set": (weakref.WeakSet, lambda holder: 7 if holder else 2, lambda holder: holder.add(Settings)),
+    "special method": (lambda: [0, 0].__len__, lambda holder: holder(), lambda h: h.__self__.extend(range(5))),
+    "attrs": (pd.Series, lambda holder: holder.attrs.get(0, 2), lambda holder: set_first(holder.attrs)),
+    "pipeline": (fitted_pipeline, lambda holder: holder.predict([[0]]), lambda holder: holder.fit([[0]], [7])),
 }
 
 
@@ -162,6 +211,56 @@ def test_values_that_are_reached_indirectly(monkeypatch):
     values["k"] = 7
     monkeypatch.setitem(globals(), "FACTOR", 7)
     assert [each(1.0) for each in compiled] == [7] * 4
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda get: functools.partial(np.frompyfunc(lambda _: get(), 1, 1), 0),
+        lambda get: functools.partial(lambda table: table.copy()[0], collections.defaultdict(get)),
+    ],
+    ids=["frompyfunc", "defaultdict"],
+)
+def test_a_function_that_native_code_calls(wrap):
+    k = 2
+    get = wrap(lambda: k)
+    compiled = tl.jit(lambda x: get() * x)
+    assert compiled(1.0) == 2
+    k = 7
+    assert compiled(1.0) == 7
+
+
+def test_a_weak_proxy():
+    settings = Settings()
+    proxy = weakref.proxy(settings)
+    compiled = tl.jit(lambda x: proxy.k * x)
+    assert compiled(1.0) == 2
+    set_k(settings)
+    assert compiled(1.0) == 7
+
+
+def test_a_record_of_a_structured_array():
+    record = np.array([(2.0,)], [("k", float)])[0]
+    compiled = tl.jit(lambda x: record["k"] * x)
+    assert compiled(1.0) == 2
+    record["k"] = 7
+    assert compiled(1.0) == 7
+
+
+@pytest.mark.parametrize("source", [".settings", "lazy_package.settings"])
+def test_a_module_that_the_function_is_the_first_to_import(source, tmp_path, monkeypatch):
+    (package := tmp_path / "lazy_package").mkdir()
+    (package / "__init__.py").write_text(f"def scale(x):\n    from {source} import k\n    return k * x")
+    (package / "settings.py").write_text("k = 2")
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        compiled = tl.jit(importlib.import_module("lazy_package").scale)
+        assert compiled(1.0) == 2
+        set_k(sys.modules["lazy_package.settings"])
+        assert compiled(1.0) == 7
+    finally:
+        for name in ("lazy_package", "lazy_package.settings"):
+            sys.modules.pop(name, None)
 
 
 def test_the_dtype_of_a_tensor_that_is_not_read():
@@ -221,8 +320,9 @@ def test_each_step_of_a_scan_takes_its_own_item(make):
     assert tl.jit(total)(tl.Tensor(0.0)).item() == 15
 
 
-def test_an_environment_variable(monkeypatch):
-    compiled = tl.jit(lambda x: int(os.environ.get("TEST_FACTOR", "2")) * x)
+@pytest.mark.parametrize("get", [lambda *arguments: os.environ.get(*arguments), getenv])
+def test_an_environment_variable(monkeypatch, get):
+    compiled = tl.jit(lambda x: int(get("TEST_FACTOR", "2")) * x)
     assert compiled(1.0) == 2
     monkeypatch.setenv("TEST_FACTOR", "7")
     assert compiled(1.0) == 7
@@ -312,6 +412,15 @@ def test_a_layer_that_counts_its_calls_is_refused_and_left_as_it_was():
 )
 def test_other_random_generators_are_refused(draw):
     assert "tl.random" in refusal(lambda x: x if draw() < 1e-9 else 2 * x)
+
+
+def test_a_function_that_counts_in_an_attribute_of_its_own_is_refused():
+    def counting(x):
+        counting.calls = getattr(counting, "calls", 0) + 1
+        return x
+
+    assert "`counting`" in refusal(counting)
+    assert not vars(counting)
 
 
 def test_a_refusal_puts_a_generator_back():

@@ -15,14 +15,16 @@ import io
 import itertools
 import keyword
 import logging
+import operator
+import os
 import queue
 import random
 import sys
 import threading
 import types
 import weakref
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,9 +36,10 @@ from tinygrad_lite.ops.primitive import Operand
 from tinygrad_lite.state import Cell
 
 MISSING = object()
-_ATOMS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype, np.ufunc)
+_ATOMS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
 _CONTAINERS = (dict, list, set, deque, tuple, frozenset)
 _BUFFERS = (bytearray, memoryview, array.array)
+_METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, staticmethod, classmethod)
 _CONSUMED = (Iterator, queue.Queue, queue.SimpleQueue)
 # Objects from these packages, such as a sparse matrix or a fitted scaler, compute from the arrays that they hold.
 _NUMERICAL = {"numpy", "scipy", "sklearn"}
@@ -44,7 +47,7 @@ _NUMERICAL_PARTS = (np.ndarray, np.generic, int, float, types.FunctionType)
 # Code from these packages is taken to keep no state of its own that a trace depends on.
 _TRUSTED = sys.stdlib_module_names | _NUMERICAL | {"tinygrad_lite", "pandas"}
 # With these, code can read attributes that it does not name.
-_REFLECTION = {"getattr", "vars", "__dict__", "globals", "eval", "asdict", "astuple", "attrgetter"}
+_REFLECTION = {"getattr", "vars", "__dict__", "globals", "eval", "asdict", "astuple", "attrgetter", "__getattribute__"}
 
 
 class Variable(NamedTuple):
@@ -73,6 +76,7 @@ class Reach:
         self._names: set[str] = set()
         self._user_packages: set[str] = set()
         self._reflects = False
+        self._classes: set[int] = set()
         self._seen: dict[int, Any] = {}
         self._queue = deque((getattr(root, "__name__", type(root).__name__), root) for root in roots)
         self._unnamed: list[tuple[str, Variable, bool]] = []
@@ -83,7 +87,7 @@ class Reach:
         while self._queue:
             while self._queue:
                 name, value = self._queue.popleft()
-                if not isinstance(value, _ATOMS) and id(value) not in self._seen:
+                if not _is_atom(value) and id(value) not in self._seen:
                     self._seen[id(value)] = value
                     self._visit(name, value)
             waiting, self._unnamed = self._unnamed, []
@@ -91,7 +95,9 @@ class Reach:
                 self._offer(*offer)
 
     def _visit(self, name: str, value: Any) -> None:
-        if isinstance(value, Tensor):
+        if type(value) in weakref.ProxyTypes:  # Only a bound method gives away what a proxy stands for.
+            self._queue.append((name, getattr(value.__repr__, "__self__", None)))
+        elif isinstance(value, Tensor):
             self.tensors.append(value)
             self.variables.append(_attribute(f"{name}.requires_grad", value, "_node"))
             self._visit_if_users(name, value)
@@ -101,6 +107,7 @@ class Reach:
             self._visit_function(value)
         elif isinstance(value, type):
             self._visit_class(value)
+            self._visit_constructor(value)
         elif isinstance(value, types.ModuleType):
             if _package(value.__name__) not in _TRUSTED - {"os"}:
                 self._offer_all(name, vars(value), value)
@@ -110,6 +117,8 @@ class Reach:
             self._visit_array(name, value)
         elif isinstance(value, _CONSUMED) and not isinstance(value, io.IOBase):
             self.iterators.append(name)
+        elif isinstance(value, (operator.attrgetter, operator.methodcaller)):
+            self._reflects = True
         elif isinstance(value, MEMOIZED):
             self._visit_memoized(name, value)
         elif not _is_only_cells(value):
@@ -127,6 +136,7 @@ class Reach:
             self._queue.extend((name, item) for item in value.flat)
         if hasattr(type(value), "axes"):  # The labels of a frame never change, but may be replaced.
             self.variables += [_attribute(f"{name}.{labels}", value, labels) for labels in ("index", "columns")]
+            self._queue.append((f"{name}.attrs", getattr(value, "attrs", None)))
         self._visit_if_users(name, value)
 
     def _visit_memoized(self, name: str, function: Any) -> None:
@@ -150,10 +160,12 @@ class Reach:
                 self.readings.add(abc.get_cache_token)  # Dispatch also depends on what abstract classes have adopted.
             else:
                 self._watch(_attribute(name, cell, "cell_contents"))
+        if function is os.getenv:
+            self._queue.append(("os.environ", os.environ))
         if not self._is_users(function.__globals__.get("__name__")):
             return
         self.user_code += codes
-        self._reflects |= not names.isdisjoint(_REFLECTION)
+        self._reflects |= not names.isdisjoint(_REFLECTION) or _uses(codes, "MATCH_CLASS")
         texts = {each for code in codes for each in code.co_consts if isinstance(each, str) and "globals" in names}
         # A global that does not exist yet may come to hide a builtin, or be assigned by the function itself.
         named = {
@@ -161,37 +173,58 @@ class Reach:
         }
         for name in names & function.__globals__.keys() | texts | named:
             self._watch(_entry(name, function.__globals__, name))
-        if any(dis.opmap["IMPORT_NAME"] in code.co_code[::2] for code in codes):  # Then its modules are not globals.
-            self._queue.extend((name, sys.modules[name]) for name in names & sys.modules.keys())
+        if _uses(codes, "IMPORT_NAME"):  # Then its modules are not globals.
+            self._visit_imports(names, function.__globals__.get("__package__") or "")
+        if function.__name__ in names.union(function.__code__.co_freevars):  # It may give itself new attributes.
+            self.namespaces.append((function.__name__, function))
         for part in ("__code__", "__defaults__", "__kwdefaults__"):  # A notebook's autoreload replaces them in place.
             if getattr(function, part):
                 self._watch(_attribute(f"{function.__name__}.{part}", function, part))
         self._offer_all(function.__name__, vars(function), function)
 
+    def _visit_imports(self, names: set[str], package: str) -> None:
+        """The modules that these names may stand for, as they are or relative to a package or one of its parents."""
+        parents = list(itertools.accumulate(package.split("."), "{}.{}".format))
+        for name in {*names, *parents, *map(".".join, itertools.product(parents, names))}:
+            if name in sys.modules:
+                self._queue.append((name, sys.modules[name]))
+            elif not name.startswith("."):
+                self.readings.add(functools.partial(sys.modules.get, name))  # The trace may be the first to import it.
+
     def _visit_class(self, kind: type) -> None:
-        self._queue.extend((base.__name__, base) for base in kind.__bases__)
+        if id(kind) in self._classes:
+            return
+        self._classes.add(id(kind))
+        for other in (*kind.__bases__, type(kind)):
+            self._visit_class(other)
         if _package(kind.__module__) == "tinygrad_lite":
             for member in vars(kind).values():
                 self._names.update(getattr(getattr(member, "__code__", None), "co_names", ()))
         elif self._is_users(kind.__module__):
             for name in vars(kind).keys() - {"__init__", "__dict__", "__weakref__", "__doc__", "__annotations__"}:
-                setter = functools.partial(setattr, kind, name)
-                getter = functools.partial(vars(kind).get, name, MISSING)
                 if not is_derived(kind, name):
-                    self._offer(name, Variable(f"{kind.__name__}.{name}", getter, setter))
+                    self._offer(name, _member(kind, name))
             self.namespaces.append((kind.__name__, kind))
             if isinstance(kind, abc.ABCMeta):
                 self.readings.add(abc.get_cache_token)
+
+    def _visit_constructor(self, kind: type) -> None:
+        """A class that is held may be called. For a mere instance this is left out, as it mentions every attribute."""
+        for base in kind.__mro__:
+            if "__init__" in vars(base) and self._is_users(base.__module__):
+                self._watch(_member(base, "__init__"))
 
     def _visit_container(self, name: str, container: Any) -> None:
         if not isinstance(container, (tuple, frozenset)):
             self.containers.append((name, container))
         items = container.items() if isinstance(container, dict) else enumerate(container)
-        self._queue.extend((f"{name}[{_label(key)}]", item) for key, item in items if not isinstance(item, _ATOMS))
+        self._queue.extend((f"{name}[{_label(key)}]", item) for key, item in items if not _is_atom(item))
+        if isinstance(container, dict):
+            self._queue.extend((f"a key of {name}", key) for key in container if not _is_atom(key))
 
     def _visit_object(self, name: str, value: Any) -> None:
         kind = type(value)
-        self._queue.append((kind.__name__, kind))
+        self._visit_class(kind)
         if isinstance(value, logging.Logger):
             self.readings.add(value.getEffectiveLevel)
         attributes = getattr(value, "__dict__", None)
@@ -222,9 +255,9 @@ class Reach:
 
     def _offer_all(self, name: str, attributes: dict[str, Any], owner: Any) -> None:
         module = owner.__name__ if isinstance(owner, types.ModuleType) else type(owner).__module__
-        is_plain = self._is_users(module) or _package(module) in ("types", "argparse", "builtins")
+        is_plain = self._is_users(module) or _package(module) in ("types", "argparse", "builtins", "_thread")
         # These read their own attributes in code that is not followed.
-        everything = isinstance(owner, (Mapping, Sequence)) or _package(module) == "tinygrad_lite"
+        everything = isinstance(owner, (Mapping, Sequence, Set)) or _package(module) in ("tinygrad_lite", "sklearn")
         if (is_plain and module != "builtins") or everything:
             self.namespaces.append((name, owner))
         for attribute, value in list(attributes.items()):
@@ -245,15 +278,21 @@ class Reach:
 
     def _watch(self, variable: Variable) -> None:
         self.variables.append(variable)
-        self._queue.append((variable.name, value := variable.get()))
-        # A class that is named may be called. Otherwise `__init__` is left out, since it mentions every attribute.
-        if isinstance(value, type) and variable.name != "__class__":
-            own = [base for base in value.__mro__ if self._is_users(base.__module__)]
-            self._queue.extend((variable.name, vars(base).get("__init__")) for base in own)
+        if variable.name != "__class__":  # That is there for `super()`, and does not make the class one that is called.
+            self._queue.append((variable.name, variable.get()))
 
 
 def _package(module: str | None) -> str:
     return str(module).partition(".")[0]
+
+
+def _is_atom(value: Any) -> bool:
+    """Whether a value cannot change. A subclass, such as an `IntEnum`, has attributes, and a record is a view."""
+    return isinstance(value, _ATOMS) and not hasattr(value, "__dict__") and not isinstance(value, np.void)
+
+
+def _uses(codes: list[types.CodeType], instruction: str) -> bool:
+    return any(dis.opmap[instruction] in code.co_code[::2] for code in codes)
 
 
 def _is_ours(value: Any) -> bool:
@@ -273,7 +312,7 @@ def _wrapped(value: Any) -> list[Any]:
     """What a bound method, a partial function or the like passes its calls on to."""
     if isinstance(value, (functools.partial, functools.partialmethod)):
         return [value.func, value.args, value.keywords]
-    if isinstance(value, (types.MethodType, types.BuiltinMethodType, staticmethod, classmethod)):
+    if isinstance(value, _METHODS):
         return [getattr(value, "__func__", None), getattr(value, "__self__", None)]
     if isinstance(value, property):
         return [value.fget, value.fset]
@@ -281,6 +320,10 @@ def _wrapped(value: Any) -> list[Any]:
         return [value.func]
     if isinstance(value, functools.singledispatchmethod):
         return [value.dispatcher]
+    if isinstance(value, defaultdict):
+        return [value.default_factory]
+    if isinstance(value, np.ufunc):  # `np.frompyfunc` makes one from a Python function.
+        return list(filter(callable, gc.get_referents(value)))
     if isinstance(value, (MappingView, types.MappingProxyType)):
         return gc.get_referents(value)
     return [value()] if isinstance(value, weakref.ref) else []
@@ -318,6 +361,11 @@ def _entry(name: str, namespace: dict[str, Any], key: str) -> Variable:
 
     shortcut = ("{}[{}]", namespace, key) if key in namespace else ("{}.get({}, {})", namespace, key, MISSING)
     return Variable(name, functools.partial(namespace.get, key, MISSING), put, shortcut)
+
+
+def _member(kind: type, name: str) -> Variable:
+    getter = functools.partial(vars(kind).get, name, MISSING)  # `getattr` would run a descriptor.
+    return Variable(f"{kind.__name__}.{name}", getter, functools.partial(setattr, kind, name))
 
 
 def _attribute(name: str, owner: Any, attribute: str) -> Variable:
