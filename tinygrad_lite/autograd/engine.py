@@ -84,7 +84,8 @@ def propagate(
             # A value that was used several times gets the sum of its shares.
             operand, earlier = operands[place], gradients.get(parent)
             if watch:
-                watch.check(node, gradient, parent, share.value if type(share) is Part else share)
+                whole = share.assemble([share], operand.shape) if type(share) is Part else share
+                watch.check(node, gradient, parent, whole)
             if parent not in gradients:
                 heappush(queue, (parent.age, parent))
             if type(share) is Part:

@@ -12,6 +12,7 @@ from tinygrad_lite.nn import init
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.ops import activations
 from tinygrad_lite.ops.primitive import Value
+from tinygrad_lite.ops.products import affine
 
 Activation = str | Callable[[Any], Any] | None
 
@@ -56,7 +57,7 @@ class Dense(Module):
                 f"matmul with a weight of shape {self.weight.shape} needs {self.weight.shape[1]} features "
                 f"on the last axis, but the input has shape {x.shape}.{remedy}"
             )
-        return self.activation(affine(x, self.weight.T, self.bias))
+        return self.activation(affine(x, self.weight, self.bias))
 
     def _describe(self) -> str:
         return f"{self.in_features}, {self.out_features}, activation={_name(self.activation)!r}"
@@ -123,11 +124,6 @@ class MLP(Sequential):
             raise ValueError(f"MLP needs at least an input size and an output size, but got {list(sizes)}.")
         hidden = [Dense(inputs, outputs, activation) for inputs, outputs in itertools.pairwise(sizes[:-1])]
         super().__init__(*hidden, Dense(sizes[-2], sizes[-1], output_activation))
-
-
-def affine(x: Value, matrix: Value, bias: Value | None) -> Value:
-    """`x @ matrix`, plus the bias if there is one."""
-    return x @ matrix if bias is None else x @ matrix + bias
 
 
 def _name(function: Callable[[Any], Any]) -> str:

@@ -9,11 +9,11 @@ from tinygrad_lite import random
 from tinygrad_lite.autograd.scanning import scan
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
-from tinygrad_lite.nn.dense import affine
 from tinygrad_lite.nn.layers import Dropout
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.ops.activations import logistic, relu
 from tinygrad_lite.ops.primitive import Shape, Value
+from tinygrad_lite.ops.products import affine
 
 # The hidden state, and in an LSTM the cell state after it.
 State = tuple[Any, ...]
@@ -98,20 +98,21 @@ class _Recurrent(Module):
         return parts
 
     def _run(self, suffix: str, x: Any, start: State) -> tuple[State, Any]:
-        weights = {name: getattr(self, f"weight_{name}_{suffix}").T for name in ("ih", "hh")}
+        from_inputs, recurrence = getattr(self, f"weight_ih_{suffix}"), getattr(self, f"weight_hh_{suffix}").T
         biases = {name: getattr(self, f"bias_{name}_{suffix}", None) for name in ("ih", "hh")}
 
         if biases["hh"] is not None and self.adds_biases:  # Then one serves for both, outside the loop.
             biases = {"ih": biases["ih"] + biases["hh"], "hh": None}
 
         def step(state: State, from_input: Any) -> tuple[State, Any]:
-            state = self._step(from_input, affine(state[0], weights["hh"], biases["hh"]), state)
+            from_hidden = state[0] @ recurrence
+            state = self._step(from_input, from_hidden if biases["hh"] is None else from_hidden + biases["hh"], state)
             if self.proj_size:
                 state = state[0] @ getattr(self, f"weight_hr_{suffix}").T, *state[1:]
             return state, state[0]
 
         # The inputs of all steps are known beforehand, so they take one large product.
-        return scan(step, start, affine(x, weights["ih"], biases["ih"]), reverse=suffix.endswith("reverse"))
+        return scan(step, start, affine(x, from_inputs, biases["ih"]), reverse=suffix.endswith("reverse"))
 
     def _gates(self, values: Any) -> list[Any]:
         size = self.hidden_size

@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn import init
-from tinygrad_lite.nn.dense import Activation, Dense, affine, resolve_activation
+from tinygrad_lite.nn.dense import Activation, Dense, resolve_activation
 from tinygrad_lite.nn.layers import Dropout
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.nn.normalization import LayerNorm
@@ -17,6 +17,7 @@ from tinygrad_lite.nn.recurrent import check_batch_first
 from tinygrad_lite.ops.activations import as_floating, exponential_shares
 from tinygrad_lite.ops.arithmetic import where
 from tinygrad_lite.ops.primitive import Shape, Value
+from tinygrad_lite.ops.products import affine
 
 
 def attention(q: Value, k: Value, v: Value, mask: Value = None, causal: bool = False) -> Any:
@@ -119,11 +120,9 @@ class MultiheadAttention(Module):
             )
         packed, bias = vars(self).get("in_proj_weight"), self.in_proj_bias
         if packed is not None and is_self_attention:
-            return np.split(affine(q, packed.T, bias), 3, -1)
+            return np.split(affine(q, packed, bias), 3, -1)
         weights = [getattr(self, f"{name}_proj_weight") for name in "qkv"] if packed is None else np.split(packed, 3)
-        return list(
-            map(affine, inputs, [each.T for each in weights], [None] * 3 if bias is None else np.split(bias, 3))
-        )
+        return list(map(affine, inputs, weights, [None] * 3 if bias is None else np.split(bias, 3)))
 
     def _heads(self, x: Any) -> Any:
         return x.reshape(*x.shape[:-1], self.num_heads, self.embed_dim // self.num_heads).swapaxes(-2, -3)

@@ -87,10 +87,10 @@ class Primitive:
 
 
 class Part(NamedTuple):
-    """A gradient that is zero outside `location`.
+    """A share of a gradient that is much smaller than the gradient itself, such as a row and its `location`.
 
-    The engine hands all parts of one gradient to `assemble(parts, shape)` at once, so that indexing an array in a loop
-    pays for the size of the array only once.
+    The engine hands all parts of one gradient to `assemble(parts, shape)` at once, so that a loop that indexes an
+    array, or multiplies by it, pays for the size of the array only once.
     """
 
     assemble: Callable[[Sequence["Part"], Shape], Value]

@@ -1,14 +1,16 @@
 """Products of vectors, matrices and tensors, all by way of one matrix product."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_lite.errors import ShapeError
-from tinygrad_lite.ops.primitive import Operand, Primitive, Value, implements
-from tinygrad_lite.ops.shapes import as_arrays, moveaxis, permuted, ravel, reshaped, squeeze, stack, with_rank
+from tinygrad_lite.ops.primitive import Operand, Part, Primitive, Shape, Value, implements
+from tinygrad_lite.ops.reductions import summed
+from tinygrad_lite.ops.shapes import as_arrays, joined, moveaxis, permuted, ravel, reshaped, squeeze, stack, with_rank
 
 
 def _multiply_matrices(a: Value, b: Value) -> Value:
@@ -17,13 +19,45 @@ def _multiply_matrices(a: Value, b: Value) -> Value:
     return a.dot(b) if a.ndim == b.ndim == 2 and a.size < 4096 else np.matmul(a, b)  # `dot` starts up more quickly.
 
 
+def _by_right_factor(g: Value, y: Value, a: Value, b: Value) -> Value:
+    # A matrix that each step of a loop applies to a few rows gets its gradient from one long product.
+    if a.size + g.size < b.size and g.ndim == 2 and a.dtype == b.dtype:
+        return Part(_assemble_products, g, a)
+    return matrix_product(a.mT, g)
+
+
+def _assemble_products(parts: Sequence[Part], shape: Shape) -> Value:
+    g, a = [each[0] if len(each) == 1 else joined(*each, axis=0) for each in list(zip(*parts, strict=True))[1:]]
+    return matrix_product(a.mT, g)
+
+
+def _affine(x: Value, weight: Value, bias: Value) -> Value:
+    return _multiply_matrices(x, weight.T) + bias
+
+
 # Both operands have at least two axes.
 matrix_product: Primitive = Primitive(
-    "matmul",
-    _multiply_matrices,
-    lambda g, y, a, b: matrix_product(g, b.mT),
-    lambda g, y, a, b: matrix_product(a.mT, g),
+    "matmul", _multiply_matrices, lambda g, y, a, b: matrix_product(g, b.mT), _by_right_factor
 )
+# Rows times a transposed matrix, plus a row. As one node in place of three, it makes small networks a third faster.
+affine_map = Primitive(
+    "affine",
+    _affine,
+    lambda g, y, x, weight, bias: matrix_product(g, weight),
+    lambda g, y, x, weight, bias: matrix_product(x.T, g).T,
+    lambda g, y, x, weight, bias: summed(g, axes=(0,), keepdims=False),
+    definition=lambda x, weight, bias: matrix_product(x, weight.T) + bias,
+)
+
+
+def affine(x: Value, weight: Value, bias: Value | None) -> Value:
+    """`x @ weight.T`, plus the bias if there is one."""
+    if bias is None or bias.shape != weight.shape[:1]:
+        return x @ weight.T if bias is None else x @ weight.T + bias
+    if len(shape := x.shape) == 2:
+        return affine_map(x, weight, bias)
+    rows = reshaped(x, shape=(math.prod(shape[:-1]), shape[-1]))
+    return reshaped(affine_map(rows, weight, bias), shape=(*shape[:-1], weight.shape[0]))
 
 
 @implements(np.matmul, np.linalg.matmul)

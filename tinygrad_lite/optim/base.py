@@ -1,6 +1,6 @@
 """The loop that all optimizers share. A new optimizer supplies only its update rule."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,13 +8,22 @@ from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.tensor import Tensor, gradient_of, is_leaf
 from tinygrad_lite.ops.arithmetic import astype
-from tinygrad_lite.ops.primitive import Value, as_array, as_number
+from tinygrad_lite.ops.primitive import Function, Value, as_array, as_number
 from tinygrad_lite.ops.reductions import sum as accurate_sum
+from tinygrad_lite.optim.bundle import Bundle
 from tinygrad_lite.optim.group import Group, Rate
-from tinygrad_lite.state import Cell, peek, read, store, write
+from tinygrad_lite.state import Cell, active_tracer, peek, read, store, write
 
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 State = dict[str, Value]
+
+_ELEMENTWISE: set[Callable[..., Any]] = set()
+
+
+def elementwise(method: Function) -> Function:
+    """Marks an `update` or a `decay` that treats each element alone, so that it may get many parameters as one."""
+    _ELEMENTWISE.add(method)
+    return method
 
 
 class Optimizer:
@@ -65,6 +74,7 @@ class Optimizer:
         """
         raise NotImplementedError(f"{type(self).__name__} must define update(weight, gradient, state, group).")
 
+    @elementwise
     def decay(self, weight: Value, gradient: Value, group: Group) -> tuple[Value, Value]:
         """The weight and the gradient after weight decay."""
         return weight, gradient + group.weight_decay * weight
@@ -74,10 +84,13 @@ class Optimizer:
         gradients = {p: gradient for p in self._state if (gradient := gradient_of(p)) is not None}
         scale = None if self.clip_norm is None or not gradients else _clipping(gradients.values(), self.clip_norm)
         for group in self.param_groups:
-            settings = group.at_this_step()
-            for parameter in group.params:
-                if (gradient := gradients.get(parameter)) is not None:
-                    self._update(parameter, gradient if scale is None else gradient * scale, settings)
+            settings, parameters = group.at_this_step(), [p for p in group.params if p in gradients]
+            if bundle := self._bundle(group, parameters):
+                gradient = bundle.joined([gradients[member] for member in bundle.members])
+                self._update(bundle.weight, bundle.state, gradient, scale, settings)
+                bundle.hand_out()
+            for parameter in bundle.others if bundle else parameters:
+                self._update(parameter, self._state[parameter], gradients[parameter], scale, settings)
         write(self._steps, read(self._steps) + 1)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -144,17 +157,27 @@ class Optimizer:
         cells = {f"{owner}.{name}": cell for owner, state in owners.items() for name, cell in state.items()}
         return {"steps": self._steps, **cells}
 
-    def _update(self, parameter: Tensor, gradient: Value, group: Group) -> None:
-        weight, cells = read(parameter), self._state[parameter]
+    def _bundle(self, group: Group, parameters: list[Tensor]) -> Bundle | None:
+        """Compiled code has no use for one: it updates each weight as its gradient leaves the registers."""
+        methods = getattr(self.update, "__func__", None), getattr(self.decay, "__func__", None)
+        if active_tracer.get() is not None or not _ELEMENTWISE.issuperset(methods):
+            return None
+        group._bundle.stand_for(parameters, self._state)
+        return group._bundle if group._bundle.members else None
+
+    def _update(self, parameter: Cell, cells: Mapping[str, Cell], gradient: Value, scale: Value, group: Group) -> None:
+        weight = read(parameter)
+        if scale is not None:
+            gradient = gradient * scale
         if group.maximize:
             gradient = -gradient
         if group.weight_decay:
             weight, gradient = self.decay(weight, gradient, group)
-        dtype, state = parameter.dtype, _State()
+        shape, dtype, state = weight.shape, peek(parameter).dtype, _State()
         for name, cell in cells.items():
             state[name] = _usable(cell, dtype)
         updated = self.update(weight, gradient, state, group)
-        if state.keys() != cells.keys() or getattr(updated, "shape", None) != parameter.shape:
+        if state.keys() != cells.keys() or getattr(updated, "shape", None) != shape:
             raise TypeError("update() must return the new weight, and use only the state that initial_state() made.")
         for name, cell in cells.items():
             write(cell, _like(peek(cell), state[name], name))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_lite.ops.primitive import Value
-from tinygrad_lite.optim.base import Optimizer, Parameters, State
+from tinygrad_lite.optim.base import Optimizer, Parameters, State, elementwise
 from tinygrad_lite.optim.group import Group, Rate
 
 
@@ -33,6 +33,7 @@ class SGD(Optimizer):
     def initial_state(self, weight: NDArray[Any], group: Group) -> State:
         return {"velocity": np.zeros_like(weight), "started": 0.0} if group.momentum else {}
 
+    @elementwise
     def update(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
         if not state and not group.momentum:
             return gradient * -group.rate + weight  # In this order NumPy adds in place, which saves an array.
@@ -80,6 +81,7 @@ class AdaGrad(Optimizer):
     def initial_state(self, weight: NDArray[Any], group: Group) -> State:
         return {"squares": np.full_like(weight, group.initial_accumulator_value), "steps": 0.0}
 
+    @elementwise
     def update(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
         rate = group.rate / (1 + state["steps"] * group.lr_decay)
         state["steps"] = state["steps"] + 1
@@ -110,6 +112,7 @@ class RMSprop(Optimizer):
         wanted = {"mean_square": True, "mean": group.centered, "velocity": group.momentum}
         return {name: np.zeros_like(weight) for name, is_wanted in wanted.items() if is_wanted}
 
+    @elementwise
     def update(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
         spread = state["mean_square"] = _average(state["mean_square"], gradient * gradient, group.alpha)
         if group.centered:
@@ -145,6 +148,7 @@ class Adam(Optimizer):
         # βᵗ is a running product, which costs a small network far less than a power at every step.
         return {name: np.zeros_like(weight) for name in moments} | {"beta1_power": 1.0, "beta2_power": 1.0}
 
+    @elementwise
     def update(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
         beta1, beta2 = group.betas
         state["beta1_power"], state["beta2_power"] = state["beta1_power"] * beta1, state["beta2_power"] * beta2
@@ -164,6 +168,7 @@ class AdamW(Adam):
     def __init__(self, parameters: Parameters, *arguments: Any, weight_decay: float = 0.01, **options: Any) -> None:
         super().__init__(parameters, *arguments, weight_decay=weight_decay, **options)
 
+    @elementwise
     def decay(self, weight: Value, gradient: Value, group: Group) -> tuple[Value, Value]:
         return (1 - group.rate * group.weight_decay) * weight, gradient
 
