@@ -1,10 +1,11 @@
 """The library's exceptions, and what their messages need."""
 
+import functools
 import importlib
 import linecache
 import sys
 from numbers import Integral
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import NamedTuple
 
 
@@ -56,13 +57,14 @@ class Line(NamedTuple):
 def user_line() -> Line:
     """The innermost line on the call stack that belongs to neither this library nor NumPy."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and _is_internal(frame):
+    while _is_internal(frame.f_globals.get("__name__", "")) and frame.f_back is not None:
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
 
 
-def _is_internal(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in ("tinygrad_lite", "numpy", "contextlib")
+@functools.cache
+def _is_internal(module: str) -> bool:
+    return module.partition(".")[0] in ("tinygrad_lite", "numpy", "contextlib")
 
 
 def positive_sizes(owner: str, *sizes: object) -> list[int]:

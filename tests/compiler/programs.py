@@ -60,6 +60,7 @@ def _operation(rng, x):
     row, axis = random_array(rng, x.shape[rng.integers(x.ndim + 1) :], _pick(rng, DTYPES)), int(rng.integers(-1, 1))
     taps = random_array(rng, (1, _pick(rng, [1, 3, 20]), x.shape[1] if x.ndim == 3 else 1, 2), np.float32)
     mixing = random_array(rng, x.shape[-1:] * 2, np.float32) / 4
+    picks = rng.integers(-1, 2, (_pick(rng, EXTENTS), 3))
     sliding = {"stride": (_pick(rng, [1, 2]),), "dilation": (_pick(rng, [1, 2]),), "padding": ((2, 1),)}
     return _pick(
         rng,
@@ -83,6 +84,7 @@ def _operation(rng, x):
             lambda a, b: a - a.min(axis=axes, keepdims=True),
             lambda a, b: a @ weights,
             lambda a, b: a @ weights,
+            lambda a, b: a.reshape(-1, a.shape[-1])[picks].swapaxes(0, 1) @ weights,
             lambda a, b: a @ b,
             lambda a, b: a @ b.mT,
             lambda a, b: a.mT @ b,

@@ -6,22 +6,40 @@ import mmap
 
 import numpy as np
 
-from tinygrad_lite.compiler import costs, memory, packing, program, sharing, strands, sums, tiling
+from tinygrad_lite.compiler import (
+    costs,
+    lookups,
+    lowering,
+    memory,
+    packing,
+    program,
+    sharing,
+    strands,
+    sums,
+    target,
+    tiling,
+)
 from tinygrad_lite.compiler.kernels import unnested
 from tinygrad_lite.jit import executable
 
 PAGE = mmap.PAGESIZE
 
 
-def treat_as_large(monkeypatch):
+def treat_as_large(monkeypatch, cores=2):
     """Share, strand, pack, interleave and add up in blocks at any size."""
     monkeypatch.setattr(program, "_programs", type(program._programs)())
+    processor = target.host()._replace(cores=cores)
     for module, name, value in [
+        (target, "host", lambda: processor),
+        (lowering, "LARGE_TABLE", 0),
+        (lookups, "FEWEST_PICKS_A_ROW", 0),
         (sharing, "_HANDOVER", 0),
         (sharing, "_CROSSING", 0),
         (sharing, "_SMALLEST_PART", 1),
         (strands, "FEWEST_ROWS", 1),
-        (strands, "FEWEST_CYCLES", 0),
+        (strands, "FEWEST_CYCLES", 1),
+        (strands, "_WORTH_A_HANDOVER", 0),
+        (strands, "_SMALLEST_START", 4),
         (packing, "ROOM", 16),
         (packing, "REUSE", 2),
         (costs, "_SMALLEST_TRANSPOSED", 4),
@@ -45,8 +63,10 @@ def fence(monkeypatch, at_end):
         buffers = {b: None for step in unnested(steps) for b in step.reads + step.writes if b.slot is None}
         offsets, fences[:] = {}, [0]
         for buffer in buffers:
-            offsets[buffer] = fences[-1] + PAGE + at_end * (pages(buffer.bytes) - buffer.bytes)
-            fences.append(fences[-1] + PAGE + pages(buffer.bytes))
+            offsets[buffer] = []
+            for _ in range(buffer.copies):
+                offsets[buffer].append(fences[-1] + PAGE + at_end * (pages(buffer.bytes) - buffer.bytes))
+                fences.append(fences[-1] + PAGE + pages(buffer.bytes))
         return offsets, fences[-1] + PAGE
 
     def fenced(size, places):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.compiler import stress
+from tests.compiler import programs, stress
 from tests.compiler.programs import check_program
 
 COUNT, AT_ONCE = int(os.environ.get("TINYGRAD_LITE_PROGRAMS", 240)), 10
@@ -15,7 +15,9 @@ COUNT, AT_ONCE = int(os.environ.get("TINYGRAD_LITE_PROGRAMS", 240)), 10
 def test_compiled_equals_eager(first, monkeypatch):
     kind = first // AT_ONCE
     if kind % 2:
-        stress.treat_as_large(monkeypatch)
+        stress.treat_as_large(monkeypatch, cores=4 if kind % 8 > 4 else 2)
+    if kind % 4 == 3:  # Only these can be cut into strands.
+        monkeypatch.setattr(programs, "EXTENTS", [1, 2, 4, 4, 6, 8, 12, 16, 34, 68])
     if kind % 3 and sys.platform != "win32":
         stress.fence(monkeypatch, at_end=kind % 3 == 1)
     for seed in range(first, first + AT_ONCE):

@@ -142,7 +142,7 @@ def test_a_recurrent_loop_runs_in_strands_with_the_results_of_eager_code(layer, 
         return np.concatenate([parameter.grad for parameter in model.parameters()], axis=None)
 
     compiled, expected = tl.jit(gradients), gradients(x).numpy()
-    assert compiled.plan(x).count("strands") == 8
+    assert compiled.plan(x).count(" times, in ") == 8
     for count in (1, 2, 3):
         tl.set_num_threads(count)
         np.testing.assert_allclose(compiled(x).numpy(), expected, rtol=1e-9, atol=1e-9)

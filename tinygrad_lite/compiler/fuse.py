@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from tinygrad_lite.compiler.kernels import WRITES, Access, Axis, Buffer, Instruction, Kernel, Repeat, Step
+from tinygrad_lite.compiler.kernels import WRITES, Access, Axis, Buffer, Instruction, Kernel, Repeat, Step, needed_for
 
 LONGEST_BODY = 250
 
@@ -33,7 +33,7 @@ def _merged(steps: list[Step]) -> list[Step]:
     steps = [replace(step, steps=_merged(step.steps)) if isinstance(step, Repeat) else step for step in steps]
     groups: list[_Group] = []
     homes: list[_Group] = []
-    for number, (step, earlier) in enumerate(zip(steps, _dependencies(steps), strict=True)):
+    for number, (step, earlier) in enumerate(zip(steps, dependencies(steps), strict=True)):
         group = _Group(step, number, 1 << number, predecessors={homes[each] for each in earlier})
         for predecessor in group.predecessors:
             group.ancestors |= predecessor.ancestors | predecessor.members
@@ -47,12 +47,12 @@ def _merged(steps: list[Step]) -> list[Step]:
     return _schedule(groups)
 
 
-def _dependencies(steps: list[Step]) -> list[set[int]]:
+def dependencies(steps: list[Step]) -> list[set[int]]:
     """For each step, the earlier ones that it must follow."""
     writers: dict[Buffer, list[int]] = defaultdict(list)
     readers: dict[Buffer, list[int]] = defaultdict(list)
     may_raise = [number for number, step in enumerate(steps) if not isinstance(step, Kernel)]
-    dependencies = []
+    needs = []
     for number, step in enumerate(steps):
         touched = step.reads + [buffer for buffer in step.writes if not buffer.is_pieced]
         # The latest writer follows all earlier ones, except among the writers of pieces.
@@ -65,20 +65,26 @@ def _dependencies(steps: list[Step]) -> list[set[int]]:
             earlier.update(each for buffer in step.writes for each in readers[buffer])
             if any(buffer.slot is not None for buffer in step.writes):
                 earlier.update(may_raise[-1:])
-        dependencies.append(earlier)
+        needs.append(earlier)
         for buffer in step.reads:
             readers[buffer].append(number)
         for buffer in step.writes:
             writers[buffer].append(number)
-    return dependencies
+    return needs
 
 
 def _try_merge(producer: _Group, consumer: _Group) -> Kernel | None:
     if any(other.ancestors & producer.members for other in consumer.predecessors):
         return None  # Something else has to run between the two.
-    if isinstance(producer.step, Kernel) and isinstance(consumer.step, Kernel):
-        return merge(producer.step, consumer.step)
-    return None
+    if not isinstance(producer.step, Kernel) or not isinstance(consumer.step, Kernel):
+        return None
+    if (
+        producer.step.reduction
+        and not producer.step.shape
+        and consumer.ancestors & ~producer.ancestors & ~producer.members
+    ):
+        return None  # A single number saves nothing, and whatever else needs it would have to wait longer.
+    return merge(producer.step, consumer.step)
 
 
 def _absorb(group: _Group, producer: _Group, merged: Kernel, groups: list[_Group]) -> None:
@@ -191,10 +197,7 @@ def _without_dead_stores(steps: list[Step], read: set[Buffer]) -> list[Step]:
 
 
 def _pruned(kernel: Kernel, read: set[Buffer]) -> Kernel:
-    code: list[Instruction] = []
-    places = []
-    for each in kernel.body:
-        places.append(len(code))
-        if each.operation not in WRITES or each.argument.buffer in read or each.argument.buffer.slot is not None:
-            code.append(each._replace(operands=tuple([places[operand] for operand in each.operands])))
-    return replace(kernel, body=tuple(code))
+    def is_dead(each: Instruction) -> bool:
+        return each.operation in WRITES and each.argument.buffer not in read and each.argument.buffer.slot is None
+
+    return replace(kernel, body=needed_for(kernel.body, [n for n, each in enumerate(kernel.body) if not is_dead(each)]))

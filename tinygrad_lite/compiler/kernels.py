@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_lite.compiler.graph import DType, Node, Order
 from tinygrad_lite.ops.primitive import Shape
 
-READS = ("load",)
+READS = ("load", "prefetch")
 WRITES = ("store", "accumulate")
 
 
@@ -20,6 +20,8 @@ class Buffer:
 
     One that `is_pieced` is written in disjoint pieces, each once, so the order of those writes does not matter.
     One that `is_zeroed` has memory of its own, which holds zeros wherever no step writes.
+    One with several `copies` has one for each strand of a `Repeat`.
+    One that `is_upcoming` is the slot's array for the next step, if that is known, and else the one for this step.
     """
 
     size: int
@@ -27,6 +29,8 @@ class Buffer:
     slot: int | None = None
     is_pieced: bool = False
     is_zeroed: bool = False
+    copies: int = 1
+    is_upcoming: bool = False
 
     @property
     def bytes(self) -> int:
@@ -55,8 +59,9 @@ class Access(NamedTuple):
 class Instruction(NamedTuple):
     """One operation on single elements. `operands` are the places of earlier instructions.
 
-    Beside the elementwise primitives there are "literal", "load", "store", "accumulate" (add to memory) and "reduced"
-    (the result of the kernel's reduction). A load or a store may have one more operand: a computed offset.
+    Beside the elementwise primitives there are "literal", "load", "store", "accumulate" (add to memory), "prefetch"
+    and "reduced" (the result of the kernel's reduction). Those that touch memory may have one more operand: a computed
+    offset.
     """
 
     operation: str
@@ -106,6 +111,11 @@ class Kernel:
     @property
     def writes(self) -> list[Buffer]:
         return [each.argument.buffer for each in self.body if each.operation in WRITES]
+
+    @property
+    def result(self) -> Access:
+        """Where the first write goes."""
+        return next(each.argument for each in self.body if each.operation in WRITES)  # type: ignore[no-any-return]
 
     @property
     def accesses(self) -> list[Access]:
@@ -202,13 +212,15 @@ class HostCall:
 class Repeat:
     """Steps that run `count` times over, in each of `parts` independent strands.
 
-    From one strand to the next, the accesses to a buffer move on by its `shifts`.
+    From one strand to the next, the accesses to a buffer move on by its `shifts`. Only in `straying` buffers, which
+    they do not write, may strands meet.
     """
 
     count: int
     steps: list[Any]
     parts: int = 1
     shifts: dict[Buffer, int] = field(default_factory=dict)
+    straying: set[Buffer] = field(default_factory=set)
 
     @property
     def reads(self) -> list[Buffer]:
@@ -243,6 +255,15 @@ def unnested(steps: Iterable[Any]) -> Iterator[Any]:
 def accesses_of(code: Iterable[Instruction]) -> list[Access]:
     """What the loads and stores among some instructions touch."""
     return [each.argument for each in code if each.touches_memory]
+
+
+def needed_for(code: Sequence[Instruction], places: Iterable[int]) -> tuple[Instruction, ...]:
+    """The instructions at some places, and those that they are computed from."""
+    needed = set(places)
+    for place in reversed(range(len(code))):
+        needed.update(code[place].operands if place in needed else ())
+    moved = {old: new for new, old in enumerate(sorted(needed))}
+    return tuple([code[old]._replace(operands=tuple(map(moved.__getitem__, code[old].operands))) for old in moved])
 
 
 def literal(value: np.generic) -> Instruction:

@@ -3,11 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler import formulas, kernels
+from tinygrad_lite.compiler import formulas, kernels, lookups
 from tinygrad_lite.compiler.convolution import lower_sliding_product
 from tinygrad_lite.compiler.graph import INPUT, LITERAL, Graph, Node, Order
 from tinygrad_lite.compiler.kernels import Access, HostCall, Instruction, Kernel, Slot, Step, copy, dense, literal
@@ -17,6 +18,8 @@ from tinygrad_lite.ops.indexing import sliced
 from tinygrad_lite.ops.primitive import Shape
 
 _INDEX = np.dtype(np.int64)
+# The bytes of a table that no longer fits in a core's own caches.
+LARGE_TABLE = 2 * 1024 * 1024
 
 
 class Lowering:
@@ -162,32 +165,28 @@ class Lowering:
         return result
 
     def _lower_gather(self, node: Node, x: Node, *indices: Node) -> Access:
-        code, source = self._indexed(self.place(x), indices, node.shape)
-        code.append(Instruction("load", node.dtype, (len(code) - 1,), source))
+        table, code = self.place(x), list[Instruction]()
+        upcoming = list(filter(None, map(_as_given, indices)))
+        if table.buffer.bytes >= LARGE_TABLE and x.primitive is INPUT and len(upcoming) == len(indices):
+            later = [each._replace(buffer=replace(each.buffer, is_upcoming=True)) for each in self._picks(upcoming)]
+            code.append(Instruction("prefetch", node.dtype, *_indexed(code, table, later)))
+        code.append(Instruction("load", node.dtype, *_indexed(code, table, self._picks(indices))))
         return self._stored(node.shape, code, dense(node.shape, node.dtype))
 
     def _lower_scatter_add(self, node: Node, values: Node, *indices: Node, shape: Shape) -> Access:
         result = dense(shape, node.dtype)
         self.run(kernels.fill(shape, result))
         loops = np.broadcast_shapes(*[index.shape for index in indices]) + shape[len(indices) :]
-        code, target = self._indexed(result, indices, loops)
+        code: list[Instruction] = []
+        offset, target = _indexed(code, result, self._picks(indices))
         code.append(Instruction("load", node.dtype, (), self._spread(values, loops)))
-        code.append(Instruction("accumulate", node.dtype, (len(code) - 1, len(code) - 2), target))
+        code.append(Instruction("accumulate", node.dtype, (len(code) - 1, *offset), target))
         self.run(Kernel(loops, tuple(code)))
         return result
 
-    def _indexed(self, array: Access, indices: Sequence[Node], loops: Shape) -> tuple[list[Instruction], Access]:
-        """Code whose last value is the offset that the indices select, and the access to the remaining axes."""
-        rest = array.strides[len(indices) :]
-        picks = loops[: len(loops) - len(rest)]
-        code = [literal(np.int64(0))]
-        for index, stride in zip(indices, array.strides, strict=False):
-            access, total = self._spread(index, picks), len(code) - 1
-            code.append(Instruction("load", _INDEX, (), access.with_strides(access.strides + (0,) * len(rest))))
-            code.append(literal(np.int64(stride)))
-            code.append(Instruction("multiply", _INDEX, (total + 1, total + 2)))
-            code.append(Instruction("add", _INDEX, (total, total + 3)))
-        return code, array.with_strides((0,) * len(picks) + rest)
+    def _picks(self, indices: Sequence[Node]) -> list[Access]:
+        shape = np.broadcast_shapes(*[index.shape for index in indices])
+        return [self._spread(index, shape) for index in indices]
 
     def _formula(self, members: list[Node], result: Node, shape: Shape) -> list[Instruction]:
         """Code that computes `members` from what is in memory, and ends with the value of `result`."""
@@ -221,3 +220,26 @@ class Lowering:
         self.slots.append(Slot(node.shape, node.dtype, order))
         axes = range(len(node.shape))
         return dense(node.shape, node.dtype, axes if order == "C" else reversed(axes), len(self.slots) - 1)
+
+
+def _as_given(index: Node) -> Node | None:
+    """The input that some checked indices came from, if they came straight from one."""
+    index = lookups.unchecked(index)
+    while index.primitive.name in ("require", "cast"):
+        index = index.operands[0]
+    return index if index.primitive is INPUT and index.dtype.kind in "iu" else None
+
+
+def _indexed(code: list[Instruction], array: Access, picks: Sequence[Access]) -> tuple[tuple[int], Access]:
+    """Append code for the offset that some indices select. Returns its place, and the access to the remaining axes."""
+    rest = array.strides[len(picks) :]
+    code.append(literal(np.int64(0)))
+    for index, stride in zip(picks, array.strides, strict=False):
+        total = len(code) - 1
+        code.append(Instruction("load", index.buffer.dtype, (), index.with_strides(index.strides + (0,) * len(rest))))
+        code += [Instruction("cast", _INDEX, (total + 1,)), literal(np.int64(stride))]
+        code += [
+            Instruction("multiply", _INDEX, (total + 2, total + 3)),
+            Instruction("add", _INDEX, (total, total + 4)),
+        ]
+    return (len(code) - 1,), array.with_strides((0,) * len(picks[0].strides) + rest)

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,15 +18,26 @@ PAGE = 4096
 _SMALL_ARENA = 8 * 1024 * 1024
 
 
-def plan(steps: Sequence[Step], divisions: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
-    """The offset of each temporary buffer, and the size of the arena, in bytes.
-
-    Memory that one thread has written is slow for another to write. So a buffer that is divided among threads reuses
-    only the space of those that are divided alike, unless that would make the arena much larger.
-    """
+def plan(steps: Sequence[Step], divisions: Mapping[Buffer, int]) -> tuple[dict[Buffer, range], int]:
+    """The offsets of the copies of each temporary buffer, and the size of the arena, in bytes."""
     uses = [[buffer for buffer in buffers if buffer.slot is None] for buffers in _uses(steps)]
     zeroed = [buffer for buffers in uses for buffer in buffers if buffer.is_zeroed]
     uses = [zeroed, *uses, zeroed]
+    common, size = _by_division([[b for b in buffers if b.copies == 1] for buffers in uses], divisions)
+    own, length = _packed([[b for b in buffers if b.copies > 1] for buffers in uses])
+    # Processors read ahead within a page, so each strand's buffers lie a page away from all others.
+    start, pitch = size + PAGE, length + PAGE
+    offsets = {buffer: range(offset, offset + 1) for buffer, offset in common.items()}
+    offsets |= {b: range(start + offset, start + offset + b.copies * pitch, pitch) for b, offset in own.items()}
+    return offsets, start + pitch * max(buffer.copies for buffer in own) if own else size
+
+
+def _by_division(uses: list[list[Buffer]], divisions: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+    """Memory that one thread has written is slow for another to write.
+
+    So a buffer that is divided among threads reuses only the space of those that are divided alike, unless that would
+    make the arena much larger.
+    """
     kinds = {b: (b.bytes, divisions[b]) if b in divisions else None for buffers in uses for b in buffers}
     offsets: dict[Buffer, int] = {}
     size = 0
@@ -58,14 +70,15 @@ def _packed(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
 def _uses(steps: Sequence[Step]) -> Iterator[list[Buffer]]:
     """The buffers in use at each moment.
 
-    Those that a loop shares with other steps are in use all through it, and so are all if its strands run apart.
+    Those that a loop shares with other steps are in use all through it, and so are those that strands share.
     """
+    users = Counter(buffer for step in steps for buffer in {*step.reads, *step.writes})
     for step in steps:
         if not isinstance(step, Repeat):
             yield step.reads + step.writes
             continue
-        outside = {buffer for other in steps if other is not step for buffer in other.reads + other.writes}
-        shared = [buffer for buffer in step.reads + step.writes if buffer in outside or step.parts > 1]
+        buffers = dict.fromkeys(step.reads + step.writes)
+        shared = [b for b in buffers if (users[b] > 1 and step.count > 1) or (step.parts > 1 and b.copies == 1)]
         yield from [shared, *_uses(step.steps), shared]
 
 

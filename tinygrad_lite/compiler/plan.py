@@ -32,8 +32,9 @@ def timed_plan(run: Run) -> str:
 def _lines(steps: Sequence[Any], times: dict[int, float], indent: str = "") -> Iterator[str]:
     for step in steps:
         if isinstance(step, Repeat):
-            strands = f", in {step.parts} strands that threads run at once (timed here in turn)" * (step.parts > 1)
-            yield f"{'':14}repeat {step.count} times{strands}:"
+            loop = [f"repeat {step.count} times"] * (step.count > 1 or step.parts == 1)
+            strands = [f"in {step.parts} strands that threads run at once (timed here in turn)"] * (step.parts > 1)
+            yield f"{'':14}{', '.join(loop + strands)}:"
             yield from _lines(step.steps, times, "  ")
         else:
             yield f"{times[id(step)]:9,.1f} µs  {indent}{step}"

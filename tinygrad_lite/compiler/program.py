@@ -7,6 +7,7 @@ from typing import Any
 
 from tinygrad_lite.compiler import memory, target
 from tinygrad_lite.compiler.codegen import native
+from tinygrad_lite.compiler.errands import assigned, without_prefetches
 from tinygrad_lite.compiler.fuse import fuse
 from tinygrad_lite.compiler.graph import Graph
 from tinygrad_lite.compiler.kernels import Buffer, Kernel, Repeat, Slot, Step, unnested
@@ -35,33 +36,34 @@ def compile_graph(graph: Graph) -> "Program":
 def arrange(graph: Graph, processor: target.Target) -> tuple[list[Any], list[Slot]]:
     """Every stage before code generation: the steps of a graph's program, and the arrays that it takes."""
     lowered, slots = lower(graph, processor)
-    return share(_tiled(fuse(lowered), processor)), slots
+    return share(_tiled(stranded(fuse(lowered), processor), processor)), slots
 
 
 def _tiled(steps: list[Step], processor: target.Target, steady: Set[Buffer] = frozenset()) -> list[Any]:
     tiled: list[Any] = []
+    steps, errands = without_prefetches(steps)
     for step in steps:
         if isinstance(step, Repeat):
-            tiled += _tiled_repeat(stranded(step, processor), processor)
+            tiled += _tiled_repeat(step, processor)
         else:
             tiled += tile(step, processor, steady) if isinstance(step, Kernel) else [step]
-    return tiled
+    return assigned(errands, tiled)
 
 
 def _tiled_repeat(repeat: Repeat, processor: target.Target) -> list[Any]:
     """Tiling copies operands into better layouts. For one that the loop does not change, once is enough."""
     original = set(repeat.writes)
-    steady = {buffer for buffer in repeat.reads if buffer not in original and not repeat.shifts.get(buffer)}
+    steady = {b for b in repeat.reads if b not in original and not repeat.shifts.get(b) and b.copies == 1}
+    steady = steady if repeat.count > 1 else set()
     before: list[Any] = []
     within: list[Any] = []
-    for step in _tiled(repeat.steps, processor, steady):
+    for step in _tiled(repeat.steps, processor._replace(cores=1) if repeat.parts > 1 else processor, steady):
         is_copy = original.isdisjoint(step.writes) and step.kernel.reduction is None and len(step.kernel.body) == 2
         is_steady = is_copy and steady.issuperset(step.reads) and not any(a.drift for a in step.kernel.accesses)
         (before if is_steady else within).append(step)
-    own = {buffer: buffer.size for step in within for buffer in step.writes if buffer not in original}
-    for buffer in own:  # Each strand needs its own.
-        buffer.size *= repeat.parts
-    return [*before, replace(repeat, steps=within, shifts=repeat.shifts | own)]
+    for buffer in {buffer for step in within for buffer in step.writes} - original:
+        buffer.copies = repeat.parts
+    return [*before, replace(repeat, steps=within)]
 
 
 def _cycles(steps: list[Any]) -> float:
@@ -76,6 +78,7 @@ class Program:
         self.steps, self.slots = arrange(graph, processor)
         self.offsets, self.arena_bytes = memory.plan(self.steps, divisions(self.steps))
         kernels = [step for step in unnested(self.steps) if isinstance(step, Tiled)]
+        kernels += [step.errand for step in kernels if step.errand]
         self.functions = dict(zip(map(id, kernels), native.compile_kernels(kernels, processor), strict=True))
         self.driver, self.cycles = native.driver(processor), _cycles(self.steps)
         self.is_shared = any(getattr(step, "parts", 1) > 1 for step in (*self.steps, *kernels))

@@ -34,8 +34,8 @@ class Run:
         self._words = (ctypes.c_int64 * len(self._table.words))()
         self._drive = program.driver.run
         self.bound: dict[int | None, Array] = {None: memory.allocate((program.arena_bytes,), np.dtype(np.uint8))}
-        for buffer, offset in program.offsets.items():
-            if buffer.is_zeroed:
+        for buffer, offsets in program.offsets.items():
+            for offset in offsets if buffer.is_zeroed else ():
                 self.bound[None][offset : offset + buffer.bytes] = 0
         # An error or Ctrl-C can strike anywhere and leave the words midway. They are then made afresh.
         self._is_tidy = False
@@ -60,8 +60,22 @@ class Run:
 
     def repeat(self, count: int) -> None:
         """Run the program on each of the first `count` arrays of the stacks."""
-        words, pacer, position = self._words, self._pacer, START
         self._begin(needs_helpers=self.program.is_shared)
+        if count > 1 and self._table.upcoming:
+            self._look_ahead(1)
+            self._paced(count - 1, START)
+            self._look_ahead(-1)  # Beyond the last array there is none.
+            self._paced(1, self._table.onward)
+        else:
+            self._paced(count, START)
+        self._is_tidy = True
+
+    def _look_ahead(self, steps: int) -> None:
+        for position, distance in self._table.upcoming:
+            self._words[position] += steps * distance
+
+    def _paced(self, count: int, position: int) -> None:
+        words, pacer = self._words, self._pacer
         while count:
             words[NEXT] = position
             words[self._table.repetitions] = steps = min(count, pacer.steps)
@@ -70,7 +84,6 @@ class Run:
             self._finish()
             pacer.record(steps, time.perf_counter() - start)
             count, position = count - steps, self._table.onward
-        self._is_tidy = True
 
     def repeat_in_any_order(self, count: int) -> None:
         """`repeat`, for a program that changes no state. Threads that take whole repetitions never need each other."""

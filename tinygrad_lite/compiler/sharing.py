@@ -41,7 +41,9 @@ def _shared(steps: list[Any], division: Division) -> tuple[list[Any], float]:
     shared, saved = [], 0.0
     for step in steps:
         if isinstance(step, Repeat) and step.parts > 1:
-            division |= {buffer: step.shifts[buffer] * step.parts for buffer in step.writes}
+            division |= {
+                buffer: shift * step.parts for buffer, shift in step.shifts.items() if buffer not in step.straying
+            }
         elif isinstance(step, Repeat):
             _shared(step.steps, division)
             inner, each_time = _shared(step.steps, division)

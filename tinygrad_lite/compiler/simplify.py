@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lite.compiler import lookups
 from tinygrad_lite.compiler.graph import LITERAL, ROW, STACK, TOTAL, DType
 from tinygrad_lite.compiler.symbolic import Symbolic
 from tinygrad_lite.ops.arithmetic import astype
-from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.reductions import summed
 from tinygrad_lite.ops.shapes import permuted, reshaped, shape_only
@@ -32,15 +32,8 @@ def prepared(primitive: Primitive, operands: list[Symbolic], options: dict[str, 
         return [astype(operand, dtype) for operand in operands]
     if primitive.name in ("gather", "scatter_add") and all(index.size for index in operands[1:]):
         shape = options.get("shape", operands[0].shape)
-        return [operands[0], *map(_checked_index, operands[1:], shape)]
+        return [operands[0], *map(lookups.checked, operands[1:], shape)]
     return operands
-
-
-def _checked_index(index: Symbolic, extent: int) -> Value:
-    index = astype(index, np.int64)
-    message = f"index {{value}} is out of bounds for an axis with size {extent}"
-    index = require(index, (index >= -extent) & (index < extent), message, IndexError)
-    return np.where(index < 0, index + extent, index)
 
 
 def simplified(primitive: Primitive, operands: Sequence[Symbolic], options: dict[str, Any]) -> Symbolic | None:
@@ -101,6 +94,8 @@ def _only_crops(key: tuple[Any, ...]) -> bool:
 
 
 def _matmul(a: Symbolic, b: Symbolic) -> Value:
+    if (cheaper := lookups.through_table(a, b)) is not None:
+        return cheaper
     blocks, rest = divmod(a.shape[-1], PRODUCT_BLOCK)
     if a.shape[-1] <= PRODUCT_BLOCK or a.dtype != np.float32:
         return None
@@ -151,6 +146,7 @@ _RULES: dict[str, Callable[..., Symbolic | None]] = {
     "broadcast_to": _broadcast,
     "slice": _slice,
     "matmul": _matmul,
+    "scatter_add": lookups.through_sums,
     "embed": _embed,
     "stack": _stack,
     "sum": _sum,

@@ -12,22 +12,23 @@ from tinygrad_lite.ops.reductions import LONGEST_PLAIN_SUM
 _SMALLEST_BLOCK, _READS_PER_WRITE, _MOST_BLOCKS = 1_000_000, 4, 8
 
 
-def in_blocks(kernel: Kernel, lanes: int, steady: Set[Buffer]) -> list[Kernel]:
+def in_blocks(kernel: Kernel, lanes: int, steady: Set[Buffer], cores: int) -> list[Kernel]:
     """Kernels for the sums of blocks and for their total, or none if the sum is short. `lanes` share its terms."""
     if not kernel.reduction or not all(kernel.reduced) or kernel.terms[-1].dtype.kind != "f":
         return []
-    wanted, extent = _blocks(kernel, lanes, steady), kernel.reduced[0]
+    wanted, extent = _blocks(kernel, lanes, steady, cores), kernel.reduced[0]
     if min(wanted, extent) < 2:
         return []
     most = math.ceil(extent / wanted)
-    return _stages(kernel, next((size for size in range(most, most * 3 // 4, -1) if extent % size == 0), most))
+    size = next((size for size in range(most, most * 3 // 4, -1) if extent % size == 0), most)
+    return stages(kernel, len(kernel.shape), size)
 
 
-def _blocks(kernel: Kernel, lanes: int, steady: Set[Buffer]) -> int:
+def _blocks(kernel: Kernel, lanes: int, steady: Set[Buffer], cores: int) -> int:
     if kernel.reduction == "add":
         run = math.prod(kernel.reduced) // lanes
         return math.ceil(2 * run / LONGEST_PLAIN_SUM) if run > LONGEST_PLAIN_SUM else 1
-    if kernel.reduction != "dot":
+    if kernel.reduction != "dot" or cores == 1:
         return 1
     extents, rank, factors = kernel.shape + kernel.reduced, len(kernel.shape), accesses_of(kernel.terms)
     sizes = {each: min(footprint(each, extents), each.buffer.size) * (each.buffer not in steady) for each in factors}
@@ -42,17 +43,19 @@ def _blocks(kernel: Kernel, lanes: int, steady: Set[Buffer]) -> int:
     return 1 << min(most, _MOST_BLOCKS).bit_length() >> 1
 
 
-def _stages(kernel: Kernel, size: int) -> list[Kernel]:
+def stages(kernel: Kernel, axis: int, size: int) -> list[Kernel]:
+    """Kernels that reduce blocks of `size` along an axis of `shape + reduced`, and last one that combines them."""
     rank, dtype, operation = len(kernel.shape), kernel.terms[-1].dtype, str(kernel.reduction)
     axes = [Axis(*each) for each in enumerate(kernel.shape + kernel.reduced)]
-    count, rest = divmod(axes[rank].extent, size)
+    count, rest = divmod(axes[axis].extent, size)
     sums = dense((count + (rest > 0), *kernel.shape), dtype)
-    within = [axes[rank]._replace(extent=size), *axes[rank + 1 :]]
-    blocks = replace(kernel, body=()).with_axes([Axis(rank, count, size), *axes[:rank]], within)
-    stages = [reduction(operation, blocks.shape, blocks.reduced, blocks.terms, sums)]
+    within = [each._replace(extent=size) if each.source == axis else each for each in axes[rank:]]
+    blocks = replace(kernel, body=()).with_axes([Axis(axis, count, size), *axes[:rank]], within)
+    steps = [reduction(operation, blocks.shape, blocks.reduced, blocks.terms, sums)]
     if rest:
-        tail, last = kernel.from_step(rank, count * size), sums._replace(offset=count * sums.strides[0])
-        stages.append(reduction(operation, tail.shape, tail.reduced, tail.terms, last.with_strides(sums.strides[1:])))
+        tail, last = kernel.from_step(axis, count * size), sums._replace(offset=count * sums.strides[0])
+        steps.append(reduction(operation, tail.shape, tail.reduced, tail.terms, last.with_strides(sums.strides[1:])))
     load = Instruction("load", dtype, (), sums.with_strides((*sums.strides[1:], sums.strides[0])))
-    stages.append(Kernel(kernel.shape, kernel.body, "add", (count + (rest > 0),), (load,)))
-    return [stage.without_unit_axes() for stage in stages]
+    combination = "add" if operation == "dot" else operation
+    steps.append(Kernel(kernel.shape, kernel.body, combination, (count + (rest > 0),), (load,)))
+    return [stage.without_unit_axes() for stage in steps]

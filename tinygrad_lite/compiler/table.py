@@ -3,7 +3,8 @@
 Word 0 is the address of the thread pool, word 1 the position of the next step, and word 2 that of the step at which
 the driver last returned, or 0 at the end. Each step is a code, its length, and its arguments:
 
-- a kernel's address: the most threads that may share it, and the addresses of its accesses
+- a kernel's address: the most threads that may share it, the addresses of its accesses, and those of
+  any errand and of its accesses
 - MOVE: pairs of a position in the table and a distance, which is added to the address there
 - REPEAT: the repetitions left, their number for next time, and the position to go back to
 - PYTHON: return to the caller. The arguments are the addresses that it needs
@@ -47,10 +48,13 @@ class Table:
         self.addresses: dict[int | None, list[tuple[int, int]]] = defaultdict(list)
         # The words that hold the address of a strand's table, and its position.
         self.strands: dict[int, int] = {}
+        # The words that are to point into the next step's arrays, if there is a next step, and how far on that is.
+        self.upcoming: list[tuple[int, int]] = []
         self._program, self._has_pauses = program, pauses
         self._drifting: list[tuple[int, int]] = []
+        self._part, self._streamed = 0, list(streamed)
         self._add_steps(program.steps, {})
-        self._add_ending([(at, program.slots[slot].bytes) for slot in streamed for at, _ in self.addresses[slot]])
+        self._add_ending([(at, program.slots[slot].bytes) for slot in self._streamed for at, _ in self.addresses[slot]])
 
     def arguments(self, position: int) -> slice:
         """Where the arguments of a step are."""
@@ -79,10 +83,14 @@ class Table:
             arguments = [each._replace(offset=0) if each else 0 for each in (step.passed, *step.operands, step.result)]
             self.host_calls[self._add(PYTHON if step.passed is None else CHECK, arguments)] = step
         else:
-            accesses = [each._replace(offset=each.offset + shifts.get(each.buffer, 0)) for each in step.kernel.accesses]
-            self._add(self._program.functions[id(step)].address, [step.parts, *accesses])
+            function, *accesses = self._call(step, shifts)
+            self._add(function, [step.parts, *accesses, *(self._call(step.errand, shifts) if step.errand else ())])
         if self._has_pauses:
             self.pauses[self._add(PYTHON, [0])] = step
+
+    def _call(self, tiled: Any, shifts: Mapping[Buffer, int]) -> list[Any]:
+        accesses = [each._replace(offset=each.offset + shifts.get(each.buffer, 0)) for each in tiled.kernel.accesses]
+        return [self._program.functions[id(tiled)].address, *accesses]
 
     def _add_strands(self, repeat: Repeat) -> None:
         position = self._add(self._program.driver.run_each, [repeat.parts, repeat.parts, *[0] * repeat.parts])
@@ -96,7 +104,7 @@ class Table:
 
     def _add_repeat(self, repeat: Repeat, part: int, origin: int) -> None:
         """Positions count from the `origin` of the table that the loop is in."""
-        start, self._drifting = len(self.words), []
+        start, self._drifting, self._part = len(self.words), [], part
         self._add_steps(repeat.steps, {buffer: part * shift for buffer, shift in repeat.shifts.items()})
         self._move((position - origin, distance) for position, distance in self._drifting)
         self._add(REPEAT, [repeat.count, repeat.count, start - origin])
@@ -116,6 +124,9 @@ class Table:
 
     def _note_address(self, access: Access) -> None:
         position, buffer, size = len(self.words), access.buffer, access.buffer.dtype.itemsize
-        self.addresses[buffer.slot].append((position, self._program.offsets.get(buffer, 0) + access.offset * size))
+        start = 0 if buffer.slot is not None else self._program.offsets[buffer][self._part % buffer.copies]
+        self.addresses[buffer.slot].append((position, start + access.offset * size))
+        if buffer.is_upcoming and buffer.slot in self._streamed:
+            self.upcoming.append((position, buffer.bytes))
         if access.drift:
             self._drifting.append((position, access.drift * size))

@@ -1,6 +1,7 @@
 """The one description of a processor that code generation works from."""
 
 import functools
+import os
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -9,11 +10,12 @@ from tinygrad_lite.compiler.graph import DType
 
 
 class Target(NamedTuple):
-    """A processor, in LLVM's terms."""
+    """A processor, in LLVM's terms. Work is laid out for its `cores`, however many threads then run it."""
 
     triple: str
     cpu: str
     features: str
+    cores: int = 2
 
     @property
     def is_x86(self) -> bool:
@@ -40,5 +42,5 @@ class Target(NamedTuple):
 @functools.cache
 def host() -> Target:
     """The processor that this process runs on."""
-
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    features = llvm.get_host_cpu_features().flatten()
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, os.cpu_count() or 1)

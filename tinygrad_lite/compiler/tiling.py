@@ -18,7 +18,8 @@ class Tiled(NamedTuple):
 
     Its reduction does too, unless `style` is "across": then lanes go along the last reduced axis and are combined at
     the end. "transpose" is a copy that reads along rows, and "scalar" a scatter whose lanes could collide. Up to
-    `parts` threads may share the axis `split`. The body works on `interleave` vectors at a time.
+    `parts` threads may share the axis `split`. The body works on `interleave` vectors at a time. Before each
+    tile, a product runs a part of its `errand`.
     """
 
     kernel: Kernel
@@ -30,6 +31,7 @@ class Tiled(NamedTuple):
     cycles: float = 0
     split: int | None = None
     parts: int = 1
+    errand: "Tiled | None" = None
 
     @property
     def reads(self) -> list[Buffer]:
@@ -58,7 +60,7 @@ def tile(kernel: Kernel, target: Target, steady: Set[Buffer] = frozenset()) -> l
     if (transposing := _as_transpose(kernel, target)) is not None:
         return [transposing._replace(cycles=cycles)]
     lanes = 1 if inner is None else target.lanes(kernel.terms[-1].dtype, (kernel.shape + kernel.reduced)[inner])
-    if stages := sums.in_blocks(kernel, lanes, steady):
+    if stages := sums.in_blocks(kernel, lanes, steady, target.cores):
         return [each for stage in stages for each in tile(stage, target, steady)]
     kernel = _arranged(kernel, column, inner)
     lane_axis = len(kernel.shape) - 1 if inner is None else len(kernel.shape + kernel.reduced) - 1

@@ -26,6 +26,13 @@ class Bundle:
 
     # In slots, none of this is watched by `tl.jit`.
     __slots__ = ("_cells", "_parameters", "_places", "_seen", "members", "others", "state", "weight")
+    members: list[Tensor]
+    others: list[Tensor]
+    weight: Cell
+    state: dict[str, Cell]
+    _cells: list[Cell]
+    _parameters: list[Tensor]
+    _seen: list[Any]
 
     def __init__(self) -> None:
         self._arrange([], {})
@@ -49,7 +56,7 @@ class Bundle:
         self._seen = self._parameters + values
 
     def _arrange(self, parameters: list[Tensor], states: States) -> None:
-        self._seen: list[Any] = []
+        self._seen = []
         kinds = {parameter: _kind(parameter, states[parameter]) for parameter in parameters}
         kind = next(filter(None, kinds.values()), object())
         self._parameters = parameters

@@ -5,8 +5,9 @@ the code for every accumulator.
 """
 
 import math
+from collections.abc import Callable
 
-from tinygrad_lite.compiler.codegen.builder import BOOL, INT64, Builder, Index, Register
+from tinygrad_lite.compiler.codegen.builder import BOOL, INT64, Builder, Index, Register, constant
 from tinygrad_lite.compiler.codegen.reductions import Reducer
 from tinygrad_lite.compiler.codegen.walker import Carried, Cursor, Lanes, Walker, only
 from tinygrad_lite.compiler.costs import widest
@@ -39,6 +40,8 @@ class _Emitter:
             self.sums = self.builder.emit(f"alloca [{self.scratch.buffer.bytes} x i8], align 64")
         if tiled.split is not None:
             self.range = self._share()
+        if tiled.errand is not None:
+            self.run_errand = self._errand()
         last = [self.column, self.row] if tiled.columns_outermost else [self.row, self.column]
         self._tiles(cursor, [*range(self.row), *last], {})
 
@@ -57,6 +60,24 @@ class _Emitter:
         start = emit(f"mul i64 %part, {strips}")
         stop = emit(f"add i64 {start}, {strips}")
         return emit(f"udiv i64 {start}, %parts"), emit(f"udiv i64 {stop}, %parts")
+
+    def _errand(self) -> Callable[[], None]:
+        """What emits a call for the errand's next part. Its address and its arguments follow our own."""
+        builder, count = self.builder, len(self.kernel.accesses)
+        tiles = math.prod(map(self.tiled.strips, range(len(self.kernel.shape))))
+        function = builder.emit(f"load ptr, ptr {builder.offset('%arguments', INT64, count)}")
+        arguments, counter = builder.offset("%arguments", INT64, count + 1), builder.emit("alloca i64")
+        first = Register(self.range[0], INT64) if self.tiled.split is not None else constant(0, INT64)
+        builder.store(
+            counter, builder.value(f"mul {first}, {tiles // self.tiled.strips(self.tiled.split or 0)}", INT64, 1), 1
+        )
+
+        def call() -> None:
+            part = builder.load(counter, INT64, 1, 1)
+            builder.lines.append(f"  call void {function}(ptr {arguments}, {part}, i64 {tiles})")
+            builder.store(counter, builder.value(f"add {part}, 1", INT64, 1), 1)
+
+        return call
 
     def _tiles(self, cursor: Cursor, axes: list[int], extents: dict[int, int]) -> None:
         """Visit every tile. `axes` are the loops that are yet to be opened, and `extents` what the others have cut."""
@@ -88,6 +109,8 @@ class _Emitter:
         if self.tiled.style == "transpose":
             self._transpose(cursor, height, width)
             return
+        if self.tiled.errand is not None:
+            self.run_errand()
         if self.kernel.reduction:
             cursor = {**cursor, self.scratch: self.sums}
             reducer = Reducer(self.walker, self.kernel, self.scratch, self.target)

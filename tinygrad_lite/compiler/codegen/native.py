@@ -18,9 +18,12 @@ import llvmlite.binding as llvm
 
 from tinygrad_lite.compiler.codegen.driver import driver_source
 from tinygrad_lite.compiler.codegen.loops import emit_kernel
-from tinygrad_lite.compiler.kernels import Access, Buffer, map_accesses
+from tinygrad_lite.compiler.kernels import Access, Buffer, Kernel, map_accesses
 from tinygrad_lite.compiler.target import Target
 from tinygrad_lite.compiler.tiling import Tiled
+
+# An errand is called through its address, so which one it is makes no difference to the code.
+_ANY_ERRAND = Tiled(Kernel((), ()), 1, 1)
 
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit a compilation that is half done.
@@ -129,4 +132,5 @@ def _abstract(tiled: Tiled, describe: Callable[[int, Access], object]) -> Tiled:
     described = {access: describe(place, access) for place, access in enumerate(tiled.kernel.accesses)}.__getitem__
     kernel = tiled.kernel
     terms, body = map_accesses(kernel.terms, described), map_accesses(kernel.body, described)
-    return tiled._replace(kernel=replace(kernel, terms=terms, body=body), cycles=0, parts=1)
+    errand = tiled.errand and _ANY_ERRAND
+    return tiled._replace(kernel=replace(kernel, terms=terms, body=body), cycles=0, parts=1, errand=errand)

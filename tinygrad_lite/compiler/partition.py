@@ -1,0 +1,80 @@
+"""Chooses the axis along which each kernel is cut, so that few elements have to cross from one core to another."""
+
+import math
+from collections import defaultdict
+
+from tinygrad_lite.compiler.costs import footprint
+from tinygrad_lite.compiler.cuts import Cut, cut
+from tinygrad_lite.compiler.kernels import Buffer, Kernel, Step
+from tinygrad_lite.compiler.layouts import memory_order
+
+# A handover between threads takes as long as the crossing of this many elements.
+_HANDOVER = 8000
+
+
+def partition(steps: list[Step], parts: int) -> list[Cut | None]:
+    """A cut for each step that can have one.
+
+    At first each kernel follows what it reads, which carries the rows of a batch through the whole program. Then it
+    goes its own way where that saves more than it costs, as for a large weight and few rows.
+    """
+    choice = _Choice(steps, parts)
+    for number in range(len(steps)):
+        choice.follow(number)
+    for number in [*range(len(steps))] * 2:
+        choice.improve(number)
+    return choice.cuts
+
+
+def options(kernel: Kernel, parts: int) -> list[Cut]:
+    """The cuts that a kernel allows, starting with the slowest axis of its result."""
+    axes = [*memory_order(kernel.result.strides), *range(len(kernel.shape), len(kernel.shape + kernel.reduced))]
+    return [each for axis in axes if (each := cut(kernel, axis, parts))]
+
+
+class _Choice:
+    def __init__(self, steps: list[Step], parts: int) -> None:
+        self.cuts: list[Cut | None] = [None] * len(steps)
+        self._parts = parts
+        self._options = [options(step, parts) if isinstance(step, Kernel) else [] for step in steps]
+        self._readers: dict[Buffer, set[int]] = defaultdict(set)
+        self._writers: dict[Buffer, set[int]] = defaultdict(set)
+        for number, step in enumerate(steps):
+            for users, buffers in (self._readers, step.reads), (self._writers, step.writes):
+                for buffer in buffers:
+                    users[buffer].add(number)
+
+    def follow(self, number: int) -> None:
+        def agreement(option: Cut) -> int:
+            return sum(buffer.size for buffer in option.confined if self._arrives_with(buffer, option.shifts[buffer]))
+
+        self.cuts[number] = max(self._options[number], key=agreement, default=None)
+
+    def improve(self, number: int) -> None:
+        current = [each for each in [self.cuts[number]] if each]
+        self.cuts[number] = min(current + self._options[number], key=lambda o: self._crossing(number, o), default=None)
+
+    def _arrives_with(self, buffer: Buffer, shift: int) -> bool:
+        if not self._writers[buffer]:
+            return shift * self._parts == buffer.size
+        return self._shifts(buffer, self._writers[buffer]) == {shift}
+
+    def _shifts(self, buffer: Buffer, users: set[int]) -> set[int]:
+        return {each.shifts.get(buffer, 0) for user in users if (each := self.cuts[user])} - {0}
+
+    def _crossing(self, number: int, option: Cut) -> float:
+        part, total = option.part, option.total
+        # Sums that go into state can all be added up at one handover.
+        crossing: float = (
+            0 if total is None else math.prod(total.shape) + _HANDOVER * (total.result.buffer.slot is None)
+        )
+        for buffer, access in {access.buffer: access for access in part.accesses}.items():
+            size, shift = min(footprint(access, part.shape + part.reduced), buffer.size), option.shifts[buffer]
+            if not self._writers[buffer]:
+                crossing += 0 if shift else size / 8  # It stays in every cache, where it takes up room.
+                continue
+            others = self._readers[buffer] if number in self._writers[buffer] else self._writers[buffer]
+            clashes = self._shifts(buffer, others - {number}) - {shift}
+            crossing += size if clashes or not shift else 0
+            crossing += _HANDOVER * (bool(clashes) and buffer.slot is None)
+        return crossing
