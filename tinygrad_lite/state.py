@@ -7,7 +7,7 @@ Python code never mutates an array in a cell; it puts a new one there. Native co
 *private* array, one that no Python code has seen. Reading a cell ends the privacy, so whatever was read stays as it is.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -106,19 +106,6 @@ def store(cell: Cell, value: Any, *, private: bool = False) -> None:
     cell._value = value
     cell._private = private
     revision.latest = object()
-
-
-def store_all(cells: Iterable[Cell], values: Iterable[Any]) -> None:
-    """`store`, for many cells."""
-    for cell, value in zip(cells, values, strict=True):
-        cell._value = value
-        cell._private = False
-    revision.latest = object()
-
-
-def peek_all(cells: Iterable[Cell]) -> list[Any]:
-    """`peek`, for many cells."""
-    return [cell._value for cell in cells]
 
 
 def peek(cell: Cell) -> Any:

@@ -41,8 +41,9 @@ def propagate(
     `keep_all` returns the gradient of every node.
     """
     # This loop is most of the cost of small models, so it makes as few calls as it can.
-    queue = [(node.age, node) for node in gradients]
-    queue.sort()
+    queue: list[tuple[int, Node]] = []
+    for node in gradients:
+        heappush(queue, (node.age, node))
     parts: dict[Node, tuple[Shape, list[Part]]] = {}  # Shares from indexing, which are put together all at once.
     found = {}
     watch = anomaly.BackwardWatch() if detecting_anomalies.get() else None
@@ -69,24 +70,18 @@ def propagate(
         if lift is not None:
             result, operands = lift(result, node), list(map(lift, operands, parents))
         arguments, options, joint = (gradient, result, *operands), node.options, primitive.joint_derivative
-        shares = None if joint is None else joint(*arguments, **options)
-        for place, parent in enumerate(parents):
-            if parent is None or (within is not None and parent not in within):
+        rules = primitive.derivatives if joint is None else joint(*arguments, **options)
+        for parent, operand, rule in zip(parents, operands, rules):  # noqa: B905  # The last operands may have none.
+            if parent is None or rule is None or (within is not None and parent not in within):
                 continue
-            if shares is not None:
-                if (share := shares[place]) is None:
-                    continue
-            elif place < len(primitive.derivatives) and (derivative := primitive.derivatives[place]) is not None:
-                share = derivative(*arguments, **options) if options else derivative(*arguments)
-            else:
-                continue
+            share = rule if joint else rule(*arguments, **options) if options else rule(*arguments)
 
             # A value that was used several times gets the sum of its shares.
-            operand, earlier = operands[place], gradients.get(parent)
+            earlier = gradients.get(parent)
             if watch:
                 whole = share.assemble([share], operand.shape) if type(share) is Part else share
                 watch.check(node, gradient, parent, whole)
-            if parent not in gradients:
+            if earlier is None and parent not in gradients:
                 heappush(queue, (parent.age, parent))
             if type(share) is Part:
                 parts.setdefault(parent, (operand.shape, []))[1].append(share)

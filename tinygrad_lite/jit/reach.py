@@ -341,7 +341,8 @@ def _is_only_cells(value: Any) -> bool:
     """Whether a value is a cell, or one of the dicts in which the library keeps its own. The tracer finds those."""
     if type(value) is dict:
         inner = [item.values() if type(item) is dict else [item] for item in value.values()]
-        return set(map(type, itertools.chain(*inner))) == {Cell}
+        kinds = set(map(type, itertools.chain(*inner)))
+        return bool(kinds) and all(issubclass(kind, Cell) and not issubclass(kind, Tensor) for kind in kinds)
     return isinstance(value, Cell)
 
 

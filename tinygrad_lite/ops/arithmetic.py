@@ -7,6 +7,8 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, from_ufunc, implements
 
+_BOOL, _BITS = np.dtype(bool), {np.dtype(np.float32): np.dtype(np.int32), np.dtype(np.float64): np.dtype(np.int64)}
+
 
 def _chain_exactly(g: Value, slope: Value) -> Value:
     if getattr(slope, "dtype", None) == np.bool_:
@@ -16,7 +18,15 @@ def _chain_exactly(g: Value, slope: Value) -> Value:
     return np.where((g == 0) | (slope == 0), 0, g * slope)
 
 
+def _masked(g: Value, mask: Value) -> Value:
+    # A large result takes the layout of the mask, and so of the forward pass, whatever has happened to that of `g`.
+    is_large = mask.size > 4096 and np.broadcast_shapes(g.shape, mask.shape) == mask.shape
+    return np.multiply(g, mask, np.empty_like(mask, g.dtype) if is_large else None)
+
+
 def _chain(g: Value, slope: Value) -> Value:
+    if type(slope) is type(g) is np.ndarray and slope.dtype is _BOOL and (bits := _BITS.get(g.dtype)) is not None:
+        return _masked(g.view(bits), slope).view(g.dtype)  # On the bits, a mask needs neither a branch nor a check.
     # The plain product is right unless it holds a NaN, which a dot product finds faster than anything else.
     product = np.multiply(g, slope)
     flat = product.ravel("K")
@@ -70,8 +80,8 @@ select: Primitive = Primitive(
     "where",
     np.where,
     None,
-    lambda g, y, condition, a, b: select(condition, g, 0),
-    lambda g, y, condition, a, b: select(condition, 0, g),
+    lambda g, y, condition, a, b: chain(g, condition),
+    lambda g, y, condition, a, b: chain(g, np.logical_not(condition)),
     kind="elementwise",
 )
 cast = Primitive("cast", lambda x, dtype: x.astype(dtype), lambda g, y, x, dtype: g, kind="elementwise")

@@ -120,7 +120,11 @@ def _slide(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> Value:
     else:
         unfolded = unfolded.reshape(groups, height * depth, width)
     windows = sliding_window_view(unfolded, lines * depth, 1)[:, :: stride[0] * depth].mT
-    product = np.moveaxis(kernel, 2, -1).reshape(groups, 1, outputs, lines * depth) @ windows
+    # BLAS copies the factors of a large product first, which a few outputs do not repay. Then each line has its own.
+    runs = lines if depth > 4 * outputs else 1
+    kernel = np.moveaxis(kernel, 2, -1).reshape(groups, 1, outputs, runs, -1).swapaxes(2, 3)
+    products = kernel @ windows.reshape(groups, count[0], runs, -1, width)
+    product = products[:, :, 0] if runs == 1 else products.sum(axis=2, dtype=x.dtype)
     return np.moveaxis(product.reshape(groups, count[0], outputs, *count[1:], batch), (-1, 1), (0, 3))
 
 

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from tinygrad_lite.ops.primitive import Operand, Part, Primitive, Shape, Value, 
 from tinygrad_lite.ops.shapes import broadcast_to, concatenate, moveaxis, reshaped, shape_only
 
 Key = tuple[Any, ...]
+_PLAIN_BOUNDS = frozenset([int, NoneType])
+_BASIC = _PLAIN_BOUNDS | {slice, EllipsisType}
 _MANY_ELEMENTS = 1024
 
 
@@ -92,13 +95,13 @@ def as_key(key: Any) -> Key:
     """A tuple of integers, slices, None, arrays and one Ellipsis, which makes NumPy return views and never scalars."""
     if type(key) is int:
         return key, ...
-    entries = [_as_entry(entry) for entry in (key if isinstance(key, tuple) else (key,))]
-    return tuple(entries) if any(entry is ... for entry in entries) else (*entries, ...)
+    entries = tuple(map(_as_entry, key if isinstance(key, tuple) else (key,)))
+    return entries if EllipsisType in map(type, entries) else (*entries, ...)
 
 
 def is_basic(key: Key) -> bool:
     """Whether a key selects a view."""
-    return all(type(entry) is int or _selects_a_range(entry) for entry in key)
+    return _BASIC.issuperset(map(type, key))
 
 
 def _selects_a_range(entry: Any) -> bool:
@@ -108,6 +111,8 @@ def _selects_a_range(entry: Any) -> bool:
 def _as_entry(entry: Any) -> Any:
     if type(entry) is slice:
         bounds = entry.start, entry.stop, entry.step
+        if _PLAIN_BOUNDS.issuperset(map(type, bounds)):
+            return entry
         return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
     if entry is None or entry is ... or type(entry) is int:
         return entry

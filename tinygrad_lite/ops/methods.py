@@ -72,6 +72,8 @@ class ArrayMethods(Operand):
         raise NotImplementedError
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Value, **options: Any) -> Any:
+        if not options and method == "__call__" and (override := OVERRIDES.get(ufunc)) is not None:
+            return override(*operands)
         if method == "at" or "out" in options:
             raise TypeError(
                 f"np.{ufunc.__name__} cannot write in place (out=, or `array += tensor`) when given a Tensor. "

@@ -32,7 +32,8 @@ def _assemble_products(parts: Sequence[Part], shape: Shape) -> Value:
 
 
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
-    return _multiply_matrices(x, weight.T) + bias
+    product = _multiply_matrices(x, weight.T)
+    return np.add(product, bias, product if product.dtype is bias.dtype else None)
 
 
 # Both operands have at least two axes.

@@ -13,10 +13,15 @@ from tinygrad_lite.ops.shapes import Axes, broadcast, broadcast_to, concatenate,
 
 # Float32 terms that may be added one after another before rounding reaches the sixth digit.
 LONGEST_PLAIN_SUM = 256
+_ONES = {np.dtype(kind): np.ones(LONGEST_PLAIN_SUM, kind) for kind in (np.float32, np.float64)}
 _reduce: Callable[..., Value] = np.add.reduce
 
 
 def _sum(x: Value, axes: Shape, keepdims: bool) -> Value:
+    if x.ndim == 2 and len(axes) == 1 and (length := x.shape[axes[0]]) <= LONGEST_PLAIN_SUM and x.dtype in _ONES:
+        ones = _ONES[x.dtype][:length]  # NumPy would start a loop for each row, which takes far longer than BLAS.
+        total = x.dot(ones) if axes[0] else ones.dot(x)
+        return total if not keepdims else total[:, None] if axes[0] else total[None]
     # NumPy adds pairwise only along contiguous memory; along other axes a long float32 sum drifts.
     if x.size > LONGEST_PLAIN_SUM and x.dtype == np.float32 and _longest_run(x, axes) > LONGEST_PLAIN_SUM:
         return _reduce(x, axes, np.float64, None, keepdims).astype(np.float32)
@@ -24,7 +29,7 @@ def _sum(x: Value, axes: Shape, keepdims: bool) -> Value:
 
 
 def _longest_run(x: Value, axes: Shape) -> int:
-    return math.prod(x.shape[axis] for axis in axes if x.strides[axis] != x.itemsize)
+    return math.prod([x.shape[axis] for axis in axes if x.strides[axis] != x.itemsize])
 
 
 def with_kept_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
@@ -38,6 +43,10 @@ def _spread(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
     return broadcast(with_kept_axes(g, x.shape, axes), shape=x.shape)
 
 
+def _divided(total: Value, terms: Value) -> Value:
+    return total / (terms.size // total.size)
+
+
 def _share_among_ties(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
     winners = (x == with_kept_axes(y, x.shape, axes)) | np.isnan(x)
     ties = summed(astype(winners, x.dtype), axes=axes, keepdims=True)
@@ -45,6 +54,13 @@ def _share_among_ties(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool)
 
 
 summed: Primitive = Primitive("sum", _sum, _spread)
+# Nearly every loss ends in a mean, and as one node it takes half the time.
+averaged = Primitive(
+    "mean",
+    lambda x, axes, keepdims: _divided(_sum(x, axes, keepdims), x),
+    lambda g, y, x, axes, keepdims: _spread(_divided(g, x), y, x, axes, keepdims),
+    definition=lambda x, axes, keepdims: _divided(summed(x, axes=axes, keepdims=keepdims), x),
+)
 largest = Primitive("max", lambda x, axes, keepdims: np.maximum.reduce(x, axes, keepdims=keepdims), _share_among_ties)
 smallest = Primitive("min", lambda x, axes, keepdims: np.minimum.reduce(x, axes, keepdims=keepdims), _share_among_ties)
 
@@ -112,13 +128,12 @@ def mean(
 ) -> Value:
     """The mean over `axis`, by default of all elements."""
     a = as_array(a)
+    if dtype is None and where is True and a.dtype.char in "fd" and 0 not in a.shape:
+        return averaged(a, axes=as_axes(axis, a.ndim), keepdims=keepdims)
     if dtype is None and a.dtype.kind != "f":
         dtype = np.float64
     if dtype is None and a.dtype == np.float16:  # The sum would overflow.
         return astype(mean(a, axis, np.float32, keepdims=keepdims, where=where), np.float16)
-    if dtype is None and where is True:  # The usual case, which needs no mask and no cast.
-        axes = as_axes(axis, a.ndim)
-        return divide(summed(a, axes=axes, keepdims=keepdims), math.prod([a.shape[each] for each in axes]))
     total = sum(a, axis, dtype, keepdims=keepdims, where=where)
     return astype(divide(total, count(a, axis, keepdims, where)), total.dtype)
 

@@ -10,7 +10,7 @@ from tinygrad_lite.autograd.tensor import Tensor, gradient_of, is_leaf
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.primitive import Function, Value, as_array, as_number
 from tinygrad_lite.ops.reductions import sum as accurate_sum
-from tinygrad_lite.optim.bundle import Bundle
+from tinygrad_lite.optim.bundle import Bundle, StateCell
 from tinygrad_lite.optim.group import Group, Rate
 from tinygrad_lite.state import Cell, active_tracer, peek, read, store, write
 
@@ -59,7 +59,7 @@ class Optimizer:
         self.param_groups: list[Group] = []
         self._defaults = {"lr": lr, "weight_decay": weight_decay, "maximize": maximize, **settings}
         self._steps = Cell(np.float64(0))
-        self._state: dict[Tensor, dict[str, Cell]] = {}
+        self._state: dict[Tensor, dict[str, StateCell]] = {}
         for group in _as_groups(parameters):
             self.add_param_group(group)
 
@@ -82,15 +82,18 @@ class Optimizer:
     def step(self) -> None:
         """Update each parameter that has a gradient. The others, and their state, are left alone."""
         gradients = {p: gradient for p in self._state if (gradient := gradient_of(p)) is not None}
-        scale = None if self.clip_norm is None or not gradients else _clipping(gradients.values(), self.clip_norm)
+        if self.clip_norm is not None and gradients:
+            scale = _clipping(gradients.values(), self.clip_norm)
+            gradients = {parameter: gradient * scale for parameter, gradient in gradients.items()}
+        methods = getattr(self.update, "__func__", None), getattr(self.decay, "__func__", None)
+        # Compiled code has no use for bundles: it updates each weight as its gradient leaves the registers.
+        may_bundle = active_tracer.get() is None and _ELEMENTWISE.issuperset(methods)
         for group in self.param_groups:
             settings, parameters = group.at_this_step(), [p for p in group.params if p in gradients]
-            if bundle := self._bundle(group, parameters):
-                gradient = bundle.joined([gradients[member] for member in bundle.members])
-                self._update(bundle.weight, bundle.state, gradient, scale, settings)
-                bundle.hand_out()
-            for parameter in bundle.others if bundle else parameters:
-                self._update(parameter, self._state[parameter], gradients[parameter], scale, settings)
+            if may_bundle:
+                parameters = self._update_together(group, parameters, gradients, settings)
+            for parameter in parameters:
+                self._update(parameter, gradients[parameter], settings)
         write(self._steps, read(self._steps) + 1)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -125,7 +128,7 @@ class Optimizer:
         self.param_groups.append(group)
         for parameter in group.params:
             state = self.initial_state(read(parameter), group)
-            self._state[parameter] = {name: Cell(np.array(value)) for name, value in state.items()}
+            self._state[parameter] = {name: StateCell(np.array(value)) for name, value in state.items()}
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """Copies of the step count, the rates and each parameter's state, by name."""
@@ -152,36 +155,42 @@ class Optimizer:
 
     def cells(self) -> dict[str, Cell]:
         """Where the state lives, under the names of `state_dict`."""
-        owners = {f"group.{number}": group.cells for number, group in enumerate(self.param_groups)}
+        owners: dict[str, Mapping[str, Cell]] = {
+            f"group.{number}": group.cells for number, group in enumerate(self.param_groups)
+        }
         owners |= {str(number): state for number, state in enumerate(self._state.values())}
         cells = {f"{owner}.{name}": cell for owner, state in owners.items() for name, cell in state.items()}
         return {"steps": self._steps, **cells}
 
-    def _bundle(self, group: Group, parameters: list[Tensor]) -> Bundle | None:
-        """Compiled code has no use for one: it updates each weight as its gradient leaves the registers."""
-        methods = getattr(self.update, "__func__", None), getattr(self.decay, "__func__", None)
-        if active_tracer.get() is not None or not _ELEMENTWISE.issuperset(methods):
-            return None
-        group._bundle.stand_for(parameters, self._state)
-        return group._bundle if group._bundle.members else None
+    def _update_together(
+        self, group: Group, parameters: list[Tensor], gradients: dict[Tensor, Value], settings: Group
+    ) -> list[Tensor]:
+        """Update the small parameters as one array, and return the others."""
+        bundle: Bundle | None = peek(group._bundle)
+        if bundle is None or not bundle.stands_for(parameters):
+            store(group._bundle, bundle := Bundle(parameters, self._state))
+        if bundle.members:
+            gradient, state = bundle.joined([gradients[member] for member in bundle.members]), _State(bundle.state)
+            bundle.advance(self._updated(bundle.weight, gradient, state, settings), state)
+        return bundle.others
 
-    def _update(self, parameter: Cell, cells: Mapping[str, Cell], gradient: Value, scale: Value, group: Group) -> None:
-        weight = read(parameter)
-        if scale is not None:
-            gradient = gradient * scale
-        if group.maximize:
-            gradient = -gradient
-        if group.weight_decay:
-            weight, gradient = self.decay(weight, gradient, group)
-        shape, dtype, state = weight.shape, peek(parameter).dtype, _State()
+    def _update(self, parameter: Tensor, gradient: Value, group: Group) -> None:
+        cells, dtype, state = self._state[parameter], parameter.dtype, _State()
         for name, cell in cells.items():
             state[name] = _usable(cell, dtype)
-        updated = self.update(weight, gradient, state, group)
-        if state.keys() != cells.keys() or getattr(updated, "shape", None) != shape:
+        updated = self._updated(read(parameter), gradient, state, group)
+        if state.keys() != cells.keys() or getattr(updated, "shape", None) != parameter.shape:
             raise TypeError("update() must return the new weight, and use only the state that initial_state() made.")
         for name, cell in cells.items():
             write(cell, _like(peek(cell), state[name], name))
         write(parameter, updated if updated.dtype is dtype else astype(updated, dtype))
+
+    def _updated(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
+        if group.maximize:
+            gradient = -gradient
+        if group.weight_decay:
+            weight, gradient = self.decay(weight, gradient, group)
+        return self.update(weight, gradient, state, group)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self._state)} parameters, lr={self.lr:g})"

@@ -8,7 +8,6 @@ import numpy as np
 
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.ops.primitive import Value, as_number
-from tinygrad_lite.optim.bundle import Bundle
 from tinygrad_lite.state import Cell, read, write
 
 # A number, or a function from the number of steps taken to a number.
@@ -26,7 +25,8 @@ class Group:
     maximize: bool
 
     def __init__(self, params: list[Tensor], steps: Cell, settings: Mapping[str, Any]) -> None:
-        self._steps, self._bundle = steps, Bundle()
+        self._steps = steps
+        self._bundle = Cell()  # What eager steps keep for speed. In a cell, `tl.jit` does not watch it.
         # The rate is a cell times the schedule, so that compiled code sees a new number without being compiled again.
         self.schedule: Callable[[Value], Value] | None = None
         self.cells = {"scale": Cell(np.float64(1)), "scheduled": Cell(np.False_)}
