@@ -3,6 +3,7 @@ import pytest
 
 import tinygrad_lite as tl
 from tinygrad_lite import losses, nn, optim, trees
+from tinygrad_lite.compiler import target
 from tinygrad_lite.testing import gradcheck
 
 RNG = np.random.default_rng(0)
@@ -103,7 +104,9 @@ def test_it_stays_a_loop(program):
     assert "repeat" in tl.jit(tl.grad(program)).plan(W, H, XS)
 
 
-def test_the_code_does_not_grow_with_the_length():
+def test_the_code_does_not_grow_with_the_length(monkeypatch):
+    one_core = target.host()._replace(cores=1)  # How work is dealt out to threads does depend on its size.
+    monkeypatch.setattr(target, "host", lambda: one_core)
     model = nn.LSTM(3, 5, num_layers=2, bidirectional=True)
 
     @tl.jit

@@ -12,7 +12,7 @@ from tinygrad_lite import losses, nn, optim
 from tinygrad_lite.compiler import lowering, program, target
 from tinygrad_lite.compiler.cuts import Strand, cut
 from tinygrad_lite.compiler.kernels import copy, dense, unnested
-from tinygrad_lite.jit.function import repeater
+from tinygrad_lite.jit.function import Repeated
 
 MODELS = {
     "many rows": (lambda: nn.MLP([40, 64, 32, 5]), (256, 40)),
@@ -87,10 +87,10 @@ def test_looking_ahead_stops_at_the_last_batch(monkeypatch):
     monkeypatch.setattr(lowering, "LARGE_TABLE", 0)
     stress.fence(monkeypatch, at_end=True)
     table, total = tl.Tensor(np.arange(40.0).reshape(10, 4)), tl.Tensor(np.zeros((4, 4)))
-    step = tl.jit(lambda rows: total.assign(total + table[rows].T @ (table[rows] + 1)).sum())
+    step = Repeated(lambda rows: total.assign(total + table[rows].T @ (table[rows] + 1)).sum())
     stack = stress.executable.allocate((mmap.PAGESIZE // 64, 8), np.dtype(np.int64))
     stack[...] = np.arange(stack.size).reshape(stack.shape) % 10
-    repeater(step, stack[0])([stack])
+    step.repeater(stack[0])([stack])
     picked = table.numpy()[stack.ravel()]
     np.testing.assert_array_equal(total.numpy(), picked.T @ (picked + 1))
     assert any(getattr(step, "errand", None) for step in unnested(compiled_steps()))

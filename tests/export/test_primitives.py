@@ -11,7 +11,9 @@ from tinygrad_lite.export.recorder import ExportRecorder
 from tinygrad_lite.ops.arithmetic import chain, stop_gradient
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.convolution import correlation, sliding_product
+from tinygrad_lite.ops.gates import lstm_step
 from tinygrad_lite.ops.primitive import PRIMITIVES
+from tinygrad_lite.ops.products import affine
 from tinygrad_lite.ops.scans import product_of_others
 
 REFUSED = {"cholesky", "cofactors", "correlate", "eigh", "inv", "pinv", "qr", "slogdet", "solve", "svd"}
@@ -63,6 +65,9 @@ CASES = {
     "scatter_add": lambda x: (x.at[:, [0, 2, 0]].add(x), tl.grad(lambda y: (y[:, [0, 0, 1], [1, 1, 3]] ** 2).sum())(x)),
     "last_writer": lambda x: x.at[np.arange(len(x)), x[:, 0].argmax(1) % 3].set(2 * x[:, 0]),
     "matmul": lambda x: (x @ x.mT, x @ x[0, 0], whole(x) @ whole(x).mT, np.einsum("bij,cij->bc", x, x)),
+    "affine": lambda x: affine(x, x[0], x[0, :, 0]),
+    "mean": lambda x: (x.mean(), x.mean(0), x.mean((1, 2), keepdims=True)),
+    **dict.fromkeys(["gate", "remember", "recall"], lambda x: lstm_step(x, x[..., :1])),
     "det": lambda x: np.linalg.det(x[..., :3]),
     "correlation": lambda x: correlation(x[:, None], KERNEL, stride=(2,), dilation=(1,), padding=((2, 1),)),
     "sliding_product": lambda x: sliding_product(x[:, None], KERNEL, stride=(1,), dilation=(2,)),

@@ -11,7 +11,6 @@ import pytest
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn
-from tinygrad_lite.jit.function import repeater
 
 
 def is_interrupted(call, lines):
@@ -45,7 +44,7 @@ def test_ctrl_c_at_any_line_leaves_the_function_right(is_first_call):
 
     for lines in itertools.count():
         step.forget()
-        repeater(step, x) if is_first_call else step(x)
+        step._prepare((x,), {}) if is_first_call else step(x)
         weight.assign(10)
         factor.assign(lines)
         if not is_interrupted(lambda: step(x), lines):

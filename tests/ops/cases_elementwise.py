@@ -7,6 +7,7 @@ from scipy import special
 
 import tinygrad_lite as tl
 from tests.ops.table import FLAG, POSITIVE, Case, an_axis, each, one_of, some_axes
+from tinygrad_lite.ops.gates import lstm_step
 
 
 def operator_cases(name, **settings):
@@ -47,6 +48,12 @@ def bit_functions(xp, a, b):
     a, b = (a * 8).astype(int), abs(b).astype(int)
     names = "bitwise_and bitwise_or bitwise_xor left_shift right_shift"
     return [xp.invert(a), *[getattr(xp, name)(a, b) for name in names.split()]]
+
+
+def lstm_step_in_numpy(x, cell):
+    write, forget, new, output = np.split(x, 4, -1)
+    cell = special.expit(forget) * cell + special.expit(write) * np.tanh(new)
+    return special.expit(output) * np.tanh(cell), cell
 
 
 CASES = [
@@ -99,6 +106,14 @@ CASES = [
     Case("choose", "* *", lambda xp, a, b: xp.choose(a.astype(int), [a, b, 2], mode="wrap"), torch=False),
     Case("methods", "*", lambda xp, a: (a.copy(), a.conj(), a.real, a.round(1)), torch=False),
     Case("erf", "*", lambda xp, x: tl.erf(x), reference=special.erf, torch=lambda torch, x: torch.erf(x)),
+    Case(
+        "a step of an LSTM",
+        "n8 n2",
+        lambda xp, x, cell: lstm_step(x, cell),
+        reference=lstm_step_in_numpy,
+        torch=False,
+        integers=False,
+    ),
     activation("relu", lambda x: np.maximum(x, 0)),
     activation("sigmoid", special.expit),
     activation("softplus", lambda x: np.logaddexp(x, 0)),

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.ops.table import FLAG, Case, an_axis_or_none, each, one_of
+from tinygrad_lite.ops.products import affine
 
 EINSUMS = {
     "ij,jk->ik": "nk km",
@@ -70,6 +71,8 @@ def complete_qr(xp, a):
 
 
 CASES = [
+    Case("affine", "*n mn m", lambda xp, x, w, b: affine(x, w, b), reference=lambda x, w, b: x @ w.T + b, torch=False),
+    Case("matmul in a loop", "16 66", lambda xp, x, w: x @ w @ w + x @ w),
     *[Case(f"a @ b {shapes}", shapes, lambda xp, a, b: a @ b) for shapes in ("*nk *km", "k *km", "*nk k", "k k")],
     *each("matmul linalg.matmul", "*nk km"),
     *[Case(f"dot {shapes}", shapes) for shapes in ("k k", "*k k", "nk km", " *")],

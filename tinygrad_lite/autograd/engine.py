@@ -74,7 +74,7 @@ def propagate(
         for parent, operand, rule in zip(parents, operands, rules):  # noqa: B905  # The last operands may have none.
             if parent is None or rule is None or (within is not None and parent not in within):
                 continue
-            share = rule if joint else rule(*arguments, **options) if options else rule(*arguments)
+            share: Value = rule if joint else rule(*arguments, **options) if options else rule(*arguments)
 
             # A value that was used several times gets the sum of its shares.
             earlier = gradients.get(parent)

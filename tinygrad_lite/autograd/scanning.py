@@ -53,16 +53,17 @@ def _checked(f: Step) -> Step:
         structure, result = trees.flatten(carry)[1], f(carry, x)
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise TypeError("The function given to scan must return a pair, (carry, y). Either may be None.")
-        if trees.flatten(result[0])[1] != structure:
+        following, new_structure = trees.flatten(result[0])
+        if new_structure != structure:
             raise TypeError("The carry that scan's function returns must be nested as init is, in the same types.")
-        return _map(_carried, result[0]), _map(as_tensor, result[1])
+        return trees.unflatten(structure, map(_carried, following)), _map(as_tensor, result[1])
 
     return step
 
 
 def _carried(value: Value) -> Value:
     """A Python float stays one, so that it takes on the precision of what it meets."""
-    if type(value) is float or (isinstance(value, Operand) and value._is_number()):
+    if value is None or type(value) is float or (isinstance(value, Operand) and value._is_number()):
         return value
     if not isinstance(value, Tensor):
         return as_tensor(value)
@@ -81,6 +82,8 @@ def _length(xs: Any, given: int | None) -> int:
 
 
 def _map(function: Callable[[Value], Value], tree: Any) -> Any:
+    if isinstance(tree, Tensor):  # The usual case, which need not be taken apart at every step.
+        return function(tree)
     return trees.map_leaves(lambda leaf: None if leaf is None else function(leaf), tree)
 
 

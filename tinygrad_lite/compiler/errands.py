@@ -1,7 +1,7 @@
-"""Has the rows that the next step will pick from a large table fetched while this step computes.
+"""Has the data of the next step fetched from memory while this step computes.
 
-A gather alone spends its time waiting for memory. So its prefetches become an errand of the longest product nearby,
-which does a little of it after each tile.
+A kernel that only prefetched would wait for memory as long as one that reads. So prefetches become an errand of the
+longest product nearby, which does a little of it before each tile.
 """
 
 import math
@@ -9,24 +9,36 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tinygrad_lite.compiler.kernels import UNIT, WRITES, Axis, Instruction, Kernel, needed_for
+from tinygrad_lite.compiler.kernels import UNIT, WRITES, Axis, Instruction, Kernel, Slot, Step, dense, needed_for
 from tinygrad_lite.compiler.layouts import memory_order
 from tinygrad_lite.compiler.memory import ALIGNMENT
 from tinygrad_lite.compiler.tiling import Tiled
 
+# The processor fetches a smaller batch by itself, and a larger one would not stay in its cache.
+_FEWEST_BYTES, _MOST_BYTES = 32 * 1024, 1024 * 1024
 
-def without_prefetches(steps: Sequence[Any]) -> tuple[list[Any], list[Tiled]]:
+
+def prefetches_of_next(streamed: Sequence[Slot]) -> list[Step]:
+    """Kernels for the arrays that follow those in the first slots. Beyond the end of a stack they do no harm."""
+    kernels: list[Step] = []
+    for number, slot in enumerate(streamed):
+        if _FEWEST_BYTES <= slot.bytes <= _MOST_BYTES:
+            size = math.prod(slot.shape)
+            following = dense((size,), slot.dtype, slot=number)._replace(offset=size)
+            kernels.append(Kernel((size,), (Instruction("prefetch", slot.dtype, (), following),)))
+    return kernels
+
+
+def without_prefetches(steps: Sequence[Step]) -> tuple[list[Step], list[Tiled]]:
     """The steps without their prefetches, and an errand for each of those."""
-    errands = [
-        _errand(replace(step, body=needed_for(step.body, [place]), reduction=None, reduced=(), terms=()))
-        for step in steps
-        for place, each in enumerate(step.body if isinstance(step, Kernel) else ())
-        if each.operation == "prefetch"
-    ]
-    steps = [
-        replace(step, body=_for_writes(step.body)) if errands and isinstance(step, Kernel) else step for step in steps
-    ]
-    return steps, errands
+    remaining, errands = list[Step](), list[Tiled]()
+    for step in steps:
+        if isinstance(step, Kernel) and (places := _places(step, "prefetch")):
+            errands += [_errand(Kernel(step.shape, needed_for(step.body, [place]))) for place in places]
+            remaining += [replace(step, body=needed_for(step.body, _places(step, *WRITES)))] * bool(step.writes)
+        else:
+            remaining.append(step)
+    return remaining, errands
 
 
 def assigned(errands: list[Tiled], steps: list[Any]) -> list[Any]:
@@ -36,17 +48,16 @@ def assigned(errands: list[Tiled], steps: list[Any]) -> list[Any]:
     return [step._replace(errand=hosts[number]) if number in hosts else step for number, step in enumerate(steps)]
 
 
-def _for_writes(body: tuple[Instruction, ...]) -> tuple[Instruction, ...]:
-    return needed_for(body, [place for place, each in enumerate(body) if each.operation in WRITES])
+def _places(kernel: Kernel, *operations: str) -> list[int]:
+    return [place for place, each in enumerate(kernel.body) if each.operation in operations]
 
 
 def _errand(kernel: Kernel) -> Tiled:
-    """One prefetch for each cache line, with one more for a row that starts within a line."""
+    """One prefetch for each cache line, and one more since a row may start within a line."""
     table = kernel.body[-1].argument
     step = ALIGNMENT // table.buffer.dtype.itemsize
     axes = [Axis(axis, kernel.shape[axis]) for axis in memory_order(table.strides)]
     picks, within = ([axis for axis in axes if (table.strides[axis.source] != 0) == moves] for moves in (False, True))
     if within and table.strides[within[-1].source] == 1:
         within[-1] = Axis(within[-1].source, math.ceil((within[-1].extent - 1) / step) + 1, step)
-    axes = picks + within + [UNIT] * (2 - len(axes))
-    return Tiled(kernel.with_axes(axes), 1, 1, "scalar", split=0)
+    return Tiled(kernel.with_axes(picks + within + [UNIT] * (2 - len(axes))), 1, 1, "scalar", split=0)

@@ -26,9 +26,9 @@ from tinygrad_lite.ops.reductions import LONGEST_PLAIN_SUM
 from tinygrad_lite.ops.shapes import joined
 
 
-def lower(graph: Graph, target: Target) -> tuple[list[Step], list[Slot]]:
+def lower(graph: Graph, target: Target, streamed: int = 0) -> tuple[list[Step], list[Slot]]:
     """Steps that compute a graph when run in order, and the arrays that they need: its inputs, then its outputs."""
-    lowering = Lowering(graph, target)
+    lowering = Lowering(graph, target, streamed)
     bodies, exits = defaultdict(list), defaultdict(list)
     for node in graph.nodes:
         if node.loop is not None:

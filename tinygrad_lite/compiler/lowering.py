@@ -25,11 +25,12 @@ LARGE_TABLE = 2 * 1024 * 1024
 class Lowering:
     """Collects `steps` as nodes are added, and the `slots` that they need: the graph's inputs, then its outputs."""
 
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph, target: Target, streamed: int) -> None:
         self.steps: list[Step] = []
         self.slots: list[Slot] = []
         self.places: dict[Node, Access] = {}
         self._target, self._owner = target, formulas.owners(graph)
+        self._streamed = graph.inputs[:streamed]
         self._members: dict[Node, list[Node]] = defaultdict(list)
         for node in graph.inputs:
             self.places[node] = self._slot(node, node.options["order"])
@@ -166,8 +167,8 @@ class Lowering:
 
     def _lower_gather(self, node: Node, x: Node, *indices: Node) -> Access:
         table, code = self.place(x), list[Instruction]()
-        upcoming = list(filter(None, map(_as_given, indices)))
-        if table.buffer.bytes >= LARGE_TABLE and x.primitive is INPUT and len(upcoming) == len(indices):
+        upcoming = list(map(_as_given, indices))
+        if table.buffer.bytes >= LARGE_TABLE and x.primitive is INPUT and set(upcoming) <= set(self._streamed):
             later = [each._replace(buffer=replace(each.buffer, is_upcoming=True)) for each in self._picks(upcoming)]
             code.append(Instruction("prefetch", node.dtype, *_indexed(code, table, later)))
         code.append(Instruction("load", node.dtype, *_indexed(code, table, self._picks(indices))))
@@ -222,12 +223,12 @@ class Lowering:
         return dense(node.shape, node.dtype, axes if order == "C" else reversed(axes), len(self.slots) - 1)
 
 
-def _as_given(index: Node) -> Node | None:
-    """The input that some checked indices came from, if they came straight from one."""
+def _as_given(index: Node) -> Node:
+    """Checked indices as they were before any check or widening."""
     index = lookups.unchecked(index)
-    while index.primitive.name in ("require", "cast"):
+    while index.primitive.name in ("require", "cast") and index.operands[0].dtype.kind in "iu":
         index = index.operands[0]
-    return index if index.primitive is INPUT and index.dtype.kind in "iu" else None
+    return index
 
 
 def _indexed(code: list[Instruction], array: Access, picks: Sequence[Access]) -> tuple[tuple[int], Access]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from tinygrad_lite.compiler.costs import footprint
 from tinygrad_lite.compiler.cuts import Cut, cut
-from tinygrad_lite.compiler.kernels import Buffer, Kernel, Step
+from tinygrad_lite.compiler.kernels import Buffer, HostCall, Kernel, Step
 from tinygrad_lite.compiler.layouts import memory_order
 
 # A handover between threads takes as long as the crossing of this many elements.
@@ -40,7 +40,8 @@ class _Choice:
         self._readers: dict[Buffer, set[int]] = defaultdict(set)
         self._writers: dict[Buffer, set[int]] = defaultdict(set)
         for number, step in enumerate(steps):
-            for users, buffers in (self._readers, step.reads), (self._writers, step.writes):
+            is_check = isinstance(step, HostCall) and step.result is None
+            for users, buffers in (self._readers, step.reads), (self._writers, [] if is_check else step.writes):
                 for buffer in buffers:
                     users[buffer].add(number)
 

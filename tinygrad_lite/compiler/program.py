@@ -7,7 +7,7 @@ from typing import Any
 
 from tinygrad_lite.compiler import memory, target
 from tinygrad_lite.compiler.codegen import native
-from tinygrad_lite.compiler.errands import assigned, without_prefetches
+from tinygrad_lite.compiler.errands import assigned, prefetches_of_next, without_prefetches
 from tinygrad_lite.compiler.fuse import fuse
 from tinygrad_lite.compiler.graph import Graph
 from tinygrad_lite.compiler.kernels import Buffer, Kernel, Repeat, Slot, Step, unnested
@@ -21,22 +21,27 @@ CACHED_PROGRAMS = 128
 _programs: OrderedDict[Hashable, "Program"] = OrderedDict()
 
 
-def compile_graph(graph: Graph) -> "Program":
-    """The program for a graph on this processor. Equal graphs share one."""
-    key = graph.signature, target.host()
+def compile_graph(graph: Graph, streamed: int = 0) -> "Program":
+    """The program for a graph whose first `streamed` inputs will come in stacks. Equal graphs share one."""
+    key = graph.signature, target.host(), streamed
     with native.lock:
         if key not in _programs:
-            _programs[key] = Program(graph, target.host())
+            _programs[key] = Program(graph, target.host(), streamed)
             if len(_programs) > CACHED_PROGRAMS:
                 _programs.popitem(last=False)
         _programs.move_to_end(key)
         return _programs[key]
 
 
-def arrange(graph: Graph, processor: target.Target) -> tuple[list[Any], list[Slot]]:
+def arrange(graph: Graph, processor: target.Target, streamed: int = 0) -> tuple[list[Any], list[Slot]]:
     """Every stage before code generation: the steps of a graph's program, and the arrays that it takes."""
-    lowered, slots = lower(graph, processor)
-    return share(_tiled(stranded(fuse(lowered), processor), processor)), slots
+    lowered, slots = lower(graph, processor, streamed)
+    steps = fuse(lowered)
+    if streamed and not graph.updates:  # Each thread will take whole batches.
+        steps += prefetches_of_next(slots[:streamed])
+    else:
+        steps = stranded(steps, processor)
+    return share(_tiled(steps, processor)), slots
 
 
 def _tiled(steps: list[Step], processor: target.Target, steady: Set[Buffer] = frozenset()) -> list[Any]:
@@ -74,8 +79,8 @@ def _cycles(steps: list[Any]) -> float:
 class Program:
     """Native code for a graph. It holds no data, so any number of runs can share it."""
 
-    def __init__(self, graph: Graph, processor: target.Target) -> None:
-        self.steps, self.slots = arrange(graph, processor)
+    def __init__(self, graph: Graph, processor: target.Target, streamed: int) -> None:
+        self.steps, self.slots = arrange(graph, processor, streamed)
         self.offsets, self.arena_bytes = memory.plan(self.steps, divisions(self.steps))
         kernels = [step for step in unnested(self.steps) if isinstance(step, Tiled)]
         kernels += [step.errand for step in kernels if step.errand]

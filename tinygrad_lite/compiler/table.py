@@ -52,9 +52,9 @@ class Table:
         self.upcoming: list[tuple[int, int]] = []
         self._program, self._has_pauses = program, pauses
         self._drifting: list[tuple[int, int]] = []
-        self._part, self._streamed = 0, list(streamed)
+        self._part = 0
         self._add_steps(program.steps, {})
-        self._add_ending([(at, program.slots[slot].bytes) for slot in self._streamed for at, _ in self.addresses[slot]])
+        self._add_ending([(at, program.slots[slot].bytes) for slot in streamed for at, _ in self.addresses[slot]])
 
     def arguments(self, position: int) -> slice:
         """Where the arguments of a step are."""
@@ -126,7 +126,7 @@ class Table:
         position, buffer, size = len(self.words), access.buffer, access.buffer.dtype.itemsize
         start = 0 if buffer.slot is not None else self._program.offsets[buffer][self._part % buffer.copies]
         self.addresses[buffer.slot].append((position, start + access.offset * size))
-        if buffer.is_upcoming and buffer.slot in self._streamed:
+        if buffer.is_upcoming:
             self.upcoming.append((position, buffer.bytes))
         if access.drift:
             self._drifting.append((position, access.drift * size))

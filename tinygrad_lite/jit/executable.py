@@ -32,9 +32,9 @@ _UNMADE = object()
 class Executable:
     """One version of a compiled function. Call `is_current` before each use, from one thread at a time."""
 
-    def __init__(self, trace: Trace, guard: Guard, argument_count: int) -> None:
+    def __init__(self, trace: Trace, guard: Guard, argument_count: int, is_streamed: bool) -> None:
         self.trace, self._guard = trace, guard
-        self.program = compile_graph(trace.graph)
+        self.program = compile_graph(trace.graph, argument_count * is_streamed)
         slots, first_output = self.program.slots, len(trace.graph.inputs)
         self._arguments = range(argument_count)
         self._outputs = range(first_output, len(slots) - len(trace.created))

@@ -47,6 +47,8 @@ def jit(function: Callable[Parameters, Returned]) -> "Compiled[Parameters, Retur
 class Compiled(Generic[Parameters, Returned]):
     """A function with its compiled versions. Calls from several threads take turns."""
 
+    _is_streamed = False
+
     def __init__(self, function: Callable[Parameters, Returned]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
@@ -111,16 +113,21 @@ class Compiled(Generic[Parameters, Returned]):
         traced = checked_trace(self._function, call, self._tensors_are_state)
         if traced is None:
             return None
-        executable = Executable(*traced, len(call.inputs))
+        executable = Executable(*traced, len(call.inputs), self._is_streamed)
         self._versions[call.key] = [executable, *self._versions.pop(call.key, [])][:KEPT_STATES]
         if len(self._versions) > KEPT_CALLS:
             del self._versions[next(iter(self._versions))]
         return executable
 
 
-def repeater(compiled: Compiled[..., Any], *example: NDArray[Any]) -> Callable[[list[NDArray[Any]]], Any]:
-    """A function that takes stacks of such arguments, and natively makes the calls for the first row, or all."""
-    return compiled._prepare(example, {})[0].repeat
+class Repeated(Compiled[..., Any]):
+    """A function whose arguments come in stacks, with a row for each call."""
+
+    _is_streamed = True
+
+    def repeater(self, *example: NDArray[Any]) -> Callable[[list[NDArray[Any]]], Any]:
+        """A function that takes stacks of such arguments, and natively makes the calls for the first row, or all."""
+        return self._prepare(example, {})[0].repeat
 
 
 def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> "Workload":

@@ -12,6 +12,7 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn.layers import Dropout
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.ops.activations import logistic, relu
+from tinygrad_lite.ops.gates import lstm_step
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.products import affine
 
@@ -192,6 +193,4 @@ class LSTM(_Recurrent):
         return self.proj_size or self.hidden_size, self.hidden_size
 
     def _step(self, from_input: Any, from_hidden: Any, state: State) -> State:
-        write, forget, new, output = self._gates(from_input + from_hidden)
-        cell = logistic(forget) * state[1] + logistic(write) * np.tanh(new)
-        return logistic(output) * np.tanh(cell), cell
+        return lstm_step(from_input + from_hidden, state[1])

@@ -18,10 +18,16 @@ _reduce: Callable[..., Value] = np.add.reduce
 
 
 def _sum(x: Value, axes: Shape, keepdims: bool) -> Value:
-    if x.ndim == 2 and len(axes) == 1 and (length := x.shape[axes[0]]) <= LONGEST_PLAIN_SUM and x.dtype in _ONES:
-        ones = _ONES[x.dtype][:length]  # NumPy would start a loop for each row, which takes far longer than BLAS.
-        total = x.dot(ones) if axes[0] else ones.dot(x)
-        return total if not keepdims else total[:, None] if axes[0] else total[None]
+    # NumPy starts a loop for each row of a matrix, which takes far longer than a product with ones.
+    if x.ndim == 2 and len(axes) == 1 and (ones := _ONES.get(x.dtype)) is not None:
+        (rows, columns), block = x.shape, LONGEST_PLAIN_SUM
+        if x.shape[axes[0]] <= block:
+            total = x.dot(ones[:columns]) if axes[0] else ones[:rows].dot(x)
+            return total if not keepdims else total[:, None] if axes[0] else total[None]
+        if axes == (0,) and x.flags.c_contiguous:
+            whole = rows - rows % block
+            sums = [ones @ x[:whole].reshape(whole // block, block, columns), _sum(x[whole:], axes, True)]
+            return _sum(np.concatenate(sums), axes, keepdims)
     # NumPy adds pairwise only along contiguous memory; along other axes a long float32 sum drifts.
     if x.size > LONGEST_PLAIN_SUM and x.dtype == np.float32 and _longest_run(x, axes) > LONGEST_PLAIN_SUM:
         return _reduce(x, axes, np.float64, None, keepdims).astype(np.float32)

@@ -180,6 +180,8 @@ def stack(arrays: Sequence[Value], axis: int = 0, *, dtype: DTypeLike | None = N
     if len(shapes := {array.shape for array in arrays}) != 1:
         raise ShapeError(f"stack needs arrays of one shape, but got {sorted(shapes)}")
     shape = np.expand_dims(shape_only(arrays[0].shape), axis).shape
+    if axis == 0 and len(shape) > 1:  # One reshape in all, and not one for each array.
+        return reshaped(concatenate(arrays, dtype=dtype), shape=(len(arrays), *shape[1:]))
     return concatenate([reshaped(array, shape=shape) for array in arrays], axis, dtype=dtype)
 
 

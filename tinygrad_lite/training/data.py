@@ -77,7 +77,7 @@ class Arrays:
             order = random.numpy_generator().permutation(len(self) if order is None else order)
         tables = self.inputs + self.targets + self._weights
         picked = [table for table in self.inputs if order is not None and table.is_worth_picking(batch_size)]
-        sources = tuple([table if table in picked else None for table in self.inputs])
+        sources = tuple([table if table in picked else None for table in self.inputs if picked])
         in_place = [table for table in tables if table in picked or (order is None and table.is_ready)]
         row_bytes = sum(8 if table in in_place else table.row_bytes for table in tables)
         step = batch_size * max(1, CHUNK_BYTES // (1 + batch_size * row_bytes))

@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.autograd.tensor import as_tensor
-from tinygrad_lite.jit.function import KEPT_CALLS, Compiled, repeater, workload_of
+from tinygrad_lite.jit.function import KEPT_CALLS, Repeated, workload_of
 from tinygrad_lite.state import active_tracer
 from tinygrad_lite.training.data import Chunk
 
@@ -32,7 +32,7 @@ class Runner:
     ) -> None:
         self.compiles = compile is not False and not detecting_anomalies.get()
         self._step, self._insists, self._on_fallback = step, compile is True, on_fallback
-        self._functions: dict[tuple[Any, ...], Compiled[..., Any]] = {}
+        self._functions: dict[tuple[Any, ...], Repeated] = {}
         self._shapes: set[Hashable] = set()
         self._batches_at_once = 1
 
@@ -72,9 +72,9 @@ class Runner:
         if (form := chunk[1:]) not in self._functions:
             if any(chunk.sources):  # Code that picks rows keeps its data alive, so only the latest is kept.
                 self._functions = {old: function for old, function in self._functions.items() if not any(old[1])}
-            self._functions[form] = Compiled(_on_leaves(self._step, chunk))
+            self._functions[form] = Repeated(_on_leaves(self._step, chunk))
         try:
-            repeat = repeater(self._functions[form], *[stack[0] for stack in chunk.stacks])
+            repeat = self._functions[form].repeater(*[stack[0] for stack in chunk.stacks])
         except Exception as error:
             if self._insists:
                 raise
