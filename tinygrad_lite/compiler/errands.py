@@ -1,4 +1,4 @@
-"""Has the data of the next step fetched from memory while this step computes.
+"""Has the rows that the next step will pick from a large table fetched while this step computes.
 
 A kernel that only prefetched would wait for memory as long as one that reads. So prefetches become an errand of the
 longest product nearby, which does a little of it before each tile.
@@ -9,24 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tinygrad_lite.compiler.kernels import UNIT, WRITES, Axis, Instruction, Kernel, Slot, Step, dense, needed_for
+from tinygrad_lite.compiler.kernels import UNIT, WRITES, Axis, Kernel, Step, needed_for
 from tinygrad_lite.compiler.layouts import memory_order
 from tinygrad_lite.compiler.memory import ALIGNMENT
 from tinygrad_lite.compiler.tiling import Tiled
-
-# The processor fetches a smaller batch by itself, and a larger one would not stay in its cache.
-_FEWEST_BYTES, _MOST_BYTES = 32 * 1024, 1024 * 1024
-
-
-def prefetches_of_next(streamed: Sequence[Slot]) -> list[Step]:
-    """Kernels for the arrays that follow those in the first slots. Beyond the end of a stack they do no harm."""
-    kernels: list[Step] = []
-    for number, slot in enumerate(streamed):
-        if _FEWEST_BYTES <= slot.bytes <= _MOST_BYTES:
-            size = math.prod(slot.shape)
-            following = dense((size,), slot.dtype, slot=number)._replace(offset=size)
-            kernels.append(Kernel((size,), (Instruction("prefetch", slot.dtype, (), following),)))
-    return kernels
 
 
 def without_prefetches(steps: Sequence[Step]) -> tuple[list[Step], list[Tiled]]:
@@ -35,7 +21,7 @@ def without_prefetches(steps: Sequence[Step]) -> tuple[list[Step], list[Tiled]]:
     for step in steps:
         if isinstance(step, Kernel) and (places := _places(step, "prefetch")):
             errands += [_errand(Kernel(step.shape, needed_for(step.body, [place]))) for place in places]
-            remaining += [replace(step, body=needed_for(step.body, _places(step, *WRITES)))] * bool(step.writes)
+            remaining.append(replace(step, body=needed_for(step.body, _places(step, *WRITES))))
         else:
             remaining.append(step)
     return remaining, errands

@@ -7,7 +7,7 @@ from typing import Any
 
 from tinygrad_lite.compiler import memory, target
 from tinygrad_lite.compiler.codegen import native
-from tinygrad_lite.compiler.errands import assigned, prefetches_of_next, without_prefetches
+from tinygrad_lite.compiler.errands import assigned, without_prefetches
 from tinygrad_lite.compiler.fuse import fuse
 from tinygrad_lite.compiler.graph import Graph
 from tinygrad_lite.compiler.kernels import Buffer, Kernel, Repeat, Slot, Step, unnested
@@ -37,9 +37,7 @@ def arrange(graph: Graph, processor: target.Target, streamed: int = 0) -> tuple[
     """Every stage before code generation: the steps of a graph's program, and the arrays that it takes."""
     lowered, slots = lower(graph, processor, streamed)
     steps = fuse(lowered)
-    if streamed and not graph.updates:  # Each thread will take whole batches.
-        steps += prefetches_of_next(slots[:streamed])
-    else:
+    if graph.updates or not streamed:  # Otherwise each thread will take whole batches.
         steps = stranded(steps, processor)
     return share(_tiled(steps, processor)), slots
 

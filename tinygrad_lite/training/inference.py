@@ -42,7 +42,9 @@ def _predictor(model: Module, data: Arrays, batch_size: int | None) -> Iterator[
         outputs = values_of(forward(model, x))
         # Checked here, while the rows are in the cache, the data is read only once.
         for rows in trees.flatten(x)[0]:
-            require(rows, np.isfinite(rows), "x has NaN or infinity.")
+            if rows.size:
+                finite = np.isfinite(rows).min()
+                require(finite, finite, "x has NaN or infinity.")
         return outputs
 
     key = batch_size, [(table.shape[1:], table.dtype) for table in data.inputs]

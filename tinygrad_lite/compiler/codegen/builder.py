@@ -144,6 +144,10 @@ class Builder:
             function = f"llvm.masked.{'store' if offsets is None else 'scatter'}.{suffix}"
             self.call(function, None, x, address, f"i32 {x.dtype.itemsize}", mask(x.lanes, count))
 
+    def prefetch(self, pointer: str) -> Register:
+        """Start to fetch a cache line. No address is an error."""
+        return self.call("llvm.prefetch.p0", None, f"ptr {pointer}", "i32 0", "i32 3", "i32 1")
+
     def _addresses(self, pointer: str, x: Register, offsets: Register | None) -> tuple[str, str]:
         if offsets is None:
             return f"{x.suffix}.p0", f"ptr {pointer}"

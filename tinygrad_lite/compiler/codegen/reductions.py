@@ -8,10 +8,13 @@ import numpy as np
 from tinygrad_lite.compiler.codegen import elementwise
 from tinygrad_lite.compiler.codegen.builder import BOOL, Register, constant, mask
 from tinygrad_lite.compiler.codegen.walker import Carried, Cursor, Lanes, Visitor, Walker, only
-from tinygrad_lite.compiler.costs import across_tile, even_part, is_short, variation
+from tinygrad_lite.compiler.costs import across_tile, even_part, footprint, is_short, variation
 from tinygrad_lite.compiler.graph import DType
-from tinygrad_lite.compiler.kernels import Access, Kernel
+from tinygrad_lite.compiler.kernels import Access, Kernel, accesses_of
 from tinygrad_lite.compiler.target import Target
+
+# The bytes of a factor that is unlikely to be in a core's own caches.
+LARGE_FACTOR = 256 * 1024
 
 
 class Reducer:
@@ -26,9 +29,12 @@ class Reducer:
         """Keep one accumulator for each row and vector of the tile."""
         lanes = self.target.lanes(self.scratch.buffer.dtype, width)
         places = list(itertools.product(range(height), range(0, width, lanes)))
+        ahead = self._next_rows(cursor, height)
 
         def step(cursor: Cursor, _: int, totals: Carried) -> Carried:
             shared: dict[tuple[int, int, int], Register] = {}
+            for access in ahead:
+                self.builder.prefetch(cursor[access])
             return [
                 self._add_term(
                     total, cursor, Lanes(self.column, lanes, min(lanes, width - column)), row, column, shared
@@ -36,7 +42,9 @@ class Reducer:
                 for total, (row, column) in zip(totals, places, strict=True)
             ]
 
-        totals = self._over_reduced(cursor, 1, step, [self._identity(lanes)] * len(places))
+        totals = self._over_reduced(
+            only(cursor, self.kernel.terms) | ahead, 1, step, [self._identity(lanes)] * len(places)
+        )
         for total, (row, column) in zip(totals, places, strict=True):
             self.builder.store(self.walker.within_tile(cursor, self.scratch, row, column), total, lanes)
 
@@ -57,7 +65,9 @@ class Reducer:
             return [self.builder.select(mask(lanes, count), *pair) for pair in zip(sums, totals, strict=True)]
 
         def columns(cursor: Cursor, count: int) -> None:
-            totals = self._over_reduced(cursor, lanes, step, [self._identity(lanes)] * count * height)
+            totals = self._over_reduced(
+                only(cursor, self.kernel.terms), lanes, step, [self._identity(lanes)] * count * height
+            )
             for row in range(height):
                 combined = self._combine_lanes(totals[row::height])
                 self.builder.store(self.walker.within_tile(cursor, self.scratch, row, 0), combined, count)
@@ -67,9 +77,21 @@ class Reducer:
         unroll = even_part(width, min(room, lanes))
         self.walker.each(only(cursor, self.kernel.terms, self.scratch), self.column, width, unroll, columns)
 
+    def _next_rows(self, cursor: Cursor, height: int) -> Cursor:
+        """What sweeps over the next tile's rows of a large left factor, in the time that this tile takes.
+
+        The processor would follow several slow streams at once too late.
+        """
+        kernel = self.kernel
+        return {
+            access.with_strides((*access.strides[:-1], height)): self.walker.within_tile(cursor, access, height, 0)
+            for access in accesses_of(kernel.terms)
+            if kernel.reduction == "dot" and access.strides[self.row :] == (kernel.reduced[0], 0, 1)
+            if footprint(access, kernel.shape + kernel.reduced) * access.buffer.dtype.itemsize >= LARGE_FACTOR
+        }
+
     def _over_reduced(self, cursor: Cursor, lanes: int, step: Visitor, totals: Carried, depth: int = 0) -> Carried:
         axis, extent = self.column + 1 + depth, self.kernel.reduced[depth]
-        cursor = only(cursor, self.kernel.terms)
         if depth == len(self.kernel.reduced) - 1:
             return self.walker.strips(cursor, axis, extent, lanes, step, totals)
         return self.walker.strips(

@@ -82,8 +82,7 @@ class Walker:
             is_fixed = offset is None and each.argument in self._fixed
             return self._fixed[each.argument] if is_fixed else self._load(each.argument, cursor, lanes, offset)
         if each.operation == "prefetch":
-            pointer, _ = self._locate(each.argument, cursor, lanes, offset)
-            return self.builder.call("llvm.prefetch.p0", None, f"ptr {pointer}", "i32 0", "i32 3", "i32 1")
+            return self.builder.prefetch(self._locate(each.argument, cursor, lanes, offset)[0])
         value = self.builder.splat(operands[0], lanes.width)
         if each.operation == "accumulate":
             earlier = self._load(each.argument, cursor, lanes, offset)
