@@ -19,6 +19,7 @@ from tinygrad_lite.compiler import (
     target,
     tiling,
 )
+from tinygrad_lite.compiler.codegen import reductions
 from tinygrad_lite.compiler.kernels import unnested
 from tinygrad_lite.jit import executable
 
@@ -31,6 +32,7 @@ def treat_as_large(monkeypatch, cores=2):
     processor = target.host()._replace(cores=cores)
     for module, name, value in [
         (target, "host", lambda: processor),
+        (reductions, "LARGE_FACTOR", 0),
         (lowering, "LARGE_TABLE", 0),
         (lookups, "FEWEST_PICKS_A_ROW", 0),
         (sharing, "_HANDOVER", 0),

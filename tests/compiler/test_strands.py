@@ -11,7 +11,7 @@ from tests.compiler import stress
 from tinygrad_lite import losses, nn, optim
 from tinygrad_lite.compiler import lowering, program, target
 from tinygrad_lite.compiler.cuts import Strand, cut
-from tinygrad_lite.compiler.kernels import copy, dense, unnested
+from tinygrad_lite.compiler.kernels import Repeat, copy, dense, unnested
 from tinygrad_lite.jit.function import Repeated
 
 MODELS = {
@@ -55,7 +55,7 @@ def test_training_in_strands_equals_eager_training(name, cores):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(3 * rows, *shape)), rng.integers(5, size=3 * rows)
     np.testing.assert_allclose(trained(make, x, y, rows, True), trained(make, x, y, rows, False), atol=1e-10)
-    assert any(getattr(step, "parts", 1) > 1 and len(step.writes) > 3 for step in compiled_steps())
+    assert any(isinstance(step, Repeat) and step.parts > 1 for step in compiled_steps())
 
 
 def test_a_batch_goes_forward_and_back_in_one_handover(cores):

@@ -34,6 +34,7 @@ CASES = {
     "chain": lambda x: chain(x, x + 1),
     "stop_gradient": stop_gradient,
     "erf": tl.erf,
+    "gelu": tl.gelu,
     "relu": lambda x: (tl.relu(x), tl.relu(whole(x))),
     "sigmoid": lambda x: tl.sigmoid(30 * x),
     "softplus": lambda x: tl.softplus(30 * x),

@@ -1,11 +1,10 @@
 """Cuts a kernel into equal parts along one axis, and finds the parts of several kernels that never meet."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tinygrad_lite.compiler import sums
-from tinygrad_lite.compiler.kernels import Access, Buffer, Kernel
-from tinygrad_lite.ops.primitive import Shape
+from tinygrad_lite.compiler.kernels import Access, Buffer, Instruction, Kernel, dense, reduction
 
 
 class Cut(NamedTuple):
@@ -23,29 +22,47 @@ class Cut(NamedTuple):
 
 def cut(kernel: Kernel, axis: int, parts: int) -> Cut | None:
     """The cut along an axis of `shape + reduced`, or None if the parts would differ or write to the same element."""
-    extents, total = kernel.shape + kernel.reduced, None
+    extents, rank, total = list(kernel.shape + kernel.reduced), len(kernel.shape), None
     if extents[axis] % parts or not all(extents):
         return None
-    if axis >= len(kernel.shape):
-        (kernel, total), axis = sums.stages(kernel, axis, extents[axis] // parts), 0
-    part = replace(kernel, shape=(*kernel.shape[:axis], kernel.shape[axis] // parts, *kernel.shape[axis + 1 :]))
+    extents[axis] //= parts
+    part = replace(kernel, shape=tuple(extents[:rank]), reduced=tuple(extents[rank:]))
+    if axis >= rank:
+        part, total = _with_total(part, parts)
     shifts: dict[Buffer, int] = {}
     straying: set[Buffer] = set()
-    for each in kernel.terms + kernel.body:
+    for each in part.terms + part.body:
         if each.touches_memory:
-            access, shift = each.argument, each.argument.strides[axis] * part.shape[axis]
+            access, shift = each.argument, sum(each.argument.strides[axis : axis + 1]) * extents[axis]
             if shifts.setdefault(access.buffer, shift) != shift:
                 return None
-            if each.computed_offset is not None or not _is_confined(access, part.shape + part.reduced, shift, parts):
+            if each.computed_offset is not None or not _is_confined(access, extents, shift, parts):
                 straying.add(access.buffer)
-    if not straying.isdisjoint(kernel.writes):
+    if not straying.isdisjoint(part.writes):
         return None
     return Cut(part.without_unit_axes(), shifts, shifts.keys() - straying, total)
 
 
-def _is_confined(access: Access, extents: Shape, shift: int, parts: int) -> bool:
+def _with_total(part: Kernel, parts: int) -> tuple[Kernel, Kernel]:
+    """A kernel that leaves its sums in its strand's own memory, and one that runs the body on those of all strands."""
+    dtype, operation = part.terms[-1].dtype, str(part.reduction)
+    sums = dense(part.shape, dtype)
+    sums.buffer.copies = parts
+    code = [Instruction("load", dtype, (), sums._replace(copy=number)) for number in range(parts)]
+    for number in range(1, parts):
+        code.append(Instruction(operation.replace("dot", "add"), dtype, (len(code) - 1 if number > 1 else 0, number)))
+    start = len(code)
+    for each in part.body:
+        moved = each._replace(operands=tuple([start + operand for operand in each.operands]))
+        code.append(Instruction("cast", each.dtype, (start - 1,)) if each.operation == "reduced" else moved)
+    return reduction(operation, part.shape, part.reduced, part.terms, sums), Kernel(part.shape, tuple(code))
+
+
+def _is_confined(access: Access, extents: Sequence[int], shift: int, parts: int) -> bool:
     """Whether, of every `parts` runs of `shift` elements, an access stays in the first."""
     period = shift * parts
+    if access.buffer.copies > 1:
+        return access.copy is None
     if shift <= 0 or access.drift % period:
         return False
     reaches = [

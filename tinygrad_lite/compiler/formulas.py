@@ -33,6 +33,7 @@ def owners(graph: Graph) -> dict[Node, set[Node]]:
             consumers[operand].append(node)
     elementwise = set(filter(is_elementwise, graph.nodes))
     candidates, repeatable = elementwise - {*graph.outputs, *graph.updates.values()}, _repeatable(graph, elementwise)
+    early = _worth_computing_early(graph, elementwise)
     owner: dict[Node, set[Node]] = {}
     length: Counter[Node] = Counter()
     for node in filter(candidates.__contains__, reversed(graph.nodes)):
@@ -41,10 +42,29 @@ def owners(graph: Graph) -> dict[Node, set[Node]]:
         # A value that is broadcast, or used in a loop, would be computed again and again.
         fits = all(is_reduction(user) or (user in elementwise and user.shape == node.shape) for user in users)
         has_room = all(root.loop is node.loop and length[root] < LONGEST_FORMULA for root in roots)
-        if fits and has_room and (len(roots) == 1 or node in repeatable):
+        if fits and has_room and node not in early and (len(roots) == 1 or node in repeatable):
             owner[node] = roots
             length.update(roots)
     return owner
+
+
+def _worth_computing_early(graph: Graph, elementwise: set[Node]) -> set[Node]:
+    """Arrays that are made of several results of one kernel and then wait for a later one, as a slope does.
+
+    Computed in that first kernel, they take the place of all those results in memory.
+    """
+    source: dict[Node, int] = {}  # The number of the latest node that needs a kernel of its own, or 0.
+    merging, early = set[Node](), set[Node]()
+    for number, node in enumerate(graph.nodes):
+        arrays = {each for each in node.operands if each.size == node.size}
+        if node not in elementwise and node.primitive.kind != "view":
+            source[node] = number if node.operands else 0
+            continue
+        source[node] = max([source[each] for each in arrays], default=0)
+        early |= {each for each in arrays & merging if source[each] < source[node]}
+        if source[node] and sum(source[each] == source[node] for each in arrays) > 1:
+            merging.add(node)
+    return early
 
 
 def _repeatable(graph: Graph, elementwise: set[Node]) -> set[Node]:

@@ -40,20 +40,22 @@ class Buffer:
 class Access(NamedTuple):
     """The element of a buffer at `offset + Σ index · stride`, over the axes of a loop nest or of an array.
 
-    Within a `Repeat`, the offset grows by `drift` with each repetition.
+    Within a `Repeat`, the offset grows by `drift` with each repetition. Of a buffer with copies, a strand uses its own
+    unless the access names a `copy`.
     """
 
     buffer: Buffer
     offset: int
     strides: Shape
     drift: int = 0
+    copy: int | None = None
 
     @property
     def start(self) -> tuple[Buffer, int]:
         return self.buffer, self.offset
 
     def with_strides(self, strides: Iterable[int]) -> "Access":
-        return Access(self.buffer, self.offset, tuple(strides), self.drift)
+        return Access(self.buffer, self.offset, tuple(strides), self.drift, self.copy)
 
 
 class Instruction(NamedTuple):

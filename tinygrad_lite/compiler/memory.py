@@ -78,7 +78,11 @@ def _uses(steps: Sequence[Step]) -> Iterator[list[Buffer]]:
             yield step.reads + step.writes
             continue
         buffers = dict.fromkeys(step.reads + step.writes)
-        shared = [b for b in buffers if (users[b] > 1 and step.count > 1) or (step.parts > 1 and b.copies == 1)]
+        shared = [
+            b
+            for b in buffers
+            if (users[b] > 1 and step.count > 1) or (step.parts > 1 and (b.copies == 1 or b in step.straying))
+        ]
         yield from [shared, *_uses(step.steps), shared]
 
 

@@ -71,6 +71,8 @@ class _Choice:
         )
         for buffer, access in {access.buffer: access for access in part.accesses}.items():
             size, shift = min(footprint(access, part.shape + part.reduced), buffer.size), option.shifts[buffer]
+            if buffer.copies > 1:
+                continue
             if not self._writers[buffer]:
                 crossing += 0 if shift else size / 8  # It stays in every cache, where it takes up room.
                 continue

@@ -101,7 +101,7 @@ def _with_own_memory(steps: list[Step]) -> list[Step]:
             divisions[buffer].add(_division(buffer, step))
     own: dict[Buffer, Buffer] = {}
     for buffer, (division, *others) in divisions.items():
-        if division is not None and not others:
+        if division is not None and not others and buffer.copies == 1:
             shift, parts = division
             own[buffer] = replace(buffer, size=math.ceil(buffer.size / (shift * parts)) * shift, copies=parts)
     return [_moved_to(own, step) if isinstance(step, Repeat) and step.parts > 1 else step for step in steps]

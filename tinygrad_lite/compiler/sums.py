@@ -20,8 +20,7 @@ def in_blocks(kernel: Kernel, lanes: int, steady: Set[Buffer], cores: int) -> li
     if min(wanted, extent) < 2:
         return []
     most = math.ceil(extent / wanted)
-    size = next((size for size in range(most, most * 3 // 4, -1) if extent % size == 0), most)
-    return stages(kernel, len(kernel.shape), size)
+    return _stages(kernel, next((size for size in range(most, most * 3 // 4, -1) if extent % size == 0), most))
 
 
 def _blocks(kernel: Kernel, lanes: int, steady: Set[Buffer], cores: int) -> int:
@@ -43,19 +42,17 @@ def _blocks(kernel: Kernel, lanes: int, steady: Set[Buffer], cores: int) -> int:
     return 1 << min(most, _MOST_BLOCKS).bit_length() >> 1
 
 
-def stages(kernel: Kernel, axis: int, size: int) -> list[Kernel]:
-    """Kernels that reduce blocks of `size` along an axis of `shape + reduced`, and last one that combines them."""
+def _stages(kernel: Kernel, size: int) -> list[Kernel]:
     rank, dtype, operation = len(kernel.shape), kernel.terms[-1].dtype, str(kernel.reduction)
     axes = [Axis(*each) for each in enumerate(kernel.shape + kernel.reduced)]
-    count, rest = divmod(axes[axis].extent, size)
+    count, rest = divmod(axes[rank].extent, size)
     sums = dense((count + (rest > 0), *kernel.shape), dtype)
-    within = [each._replace(extent=size) if each.source == axis else each for each in axes[rank:]]
-    blocks = replace(kernel, body=()).with_axes([Axis(axis, count, size), *axes[:rank]], within)
-    steps = [reduction(operation, blocks.shape, blocks.reduced, blocks.terms, sums)]
+    within = [axes[rank]._replace(extent=size), *axes[rank + 1 :]]
+    blocks = replace(kernel, body=()).with_axes([Axis(rank, count, size), *axes[:rank]], within)
+    stages = [reduction(operation, blocks.shape, blocks.reduced, blocks.terms, sums)]
     if rest:
-        tail, last = kernel.from_step(axis, count * size), sums._replace(offset=count * sums.strides[0])
-        steps.append(reduction(operation, tail.shape, tail.reduced, tail.terms, last.with_strides(sums.strides[1:])))
+        tail, last = kernel.from_step(rank, count * size), sums._replace(offset=count * sums.strides[0])
+        stages.append(reduction(operation, tail.shape, tail.reduced, tail.terms, last.with_strides(sums.strides[1:])))
     load = Instruction("load", dtype, (), sums.with_strides((*sums.strides[1:], sums.strides[0])))
-    combination = "add" if operation == "dot" else operation
-    steps.append(Kernel(kernel.shape, kernel.body, combination, (count + (rest > 0),), (load,)))
-    return [stage.without_unit_axes() for stage in steps]
+    stages.append(Kernel(kernel.shape, kernel.body, "add", (count + (rest > 0),), (load,)))
+    return [stage.without_unit_axes() for stage in stages]

@@ -124,7 +124,8 @@ class Table:
 
     def _note_address(self, access: Access) -> None:
         position, buffer, size = len(self.words), access.buffer, access.buffer.dtype.itemsize
-        start = 0 if buffer.slot is not None else self._program.offsets[buffer][self._part % buffer.copies]
+        copy = self._part % buffer.copies if access.copy is None else access.copy
+        start = 0 if buffer.slot is not None else self._program.offsets[buffer][copy]
         self.addresses[buffer.slot].append((position, start + access.offset * size))
         if buffer.is_upcoming:
             self.upcoming.append((position, buffer.bytes))

@@ -78,7 +78,7 @@ def gelu(x: Value, approximate: str = "none") -> Value:
     """`x` times the standard normal distribution function of `x`, or with "tanh" the usual estimate of that."""
     x = as_floating(x)
     if approximate == "none":
-        return _gated(x, 0.5 + 0.5 * erf(x * math.sqrt(0.5)))
+        return gaussian_gated(x, 0.5 + 0.5 * erf(x * math.sqrt(0.5)))
     if approximate != "tanh":
         raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
     bounded = np.clip(x, -100, 100)  # Its cube must not overflow.
@@ -88,6 +88,14 @@ def gelu(x: Value, approximate: str = "none") -> Value:
 
 def _gated(x: Value, gate: Value) -> Value:
     return select(x == -np.inf, 0, x) * gate  # The gate is closed there, and 0 times infinity would be NaN.
+
+
+def _through_gaussian_gate(g: Value, y: Value, x: Value, gate: Value) -> Value:
+    return chain(g, gate + chain(x, np.exp(-0.5 * x * x)) * (1 / math.sqrt(2 * math.pi)))
+
+
+# The gate comes along only so that it is computed once. With one slope for both, compiled code keeps one array less.
+gaussian_gated = Primitive("gelu", _gated, _through_gaussian_gate, definition=_gated)
 
 
 def softplus(x: Value) -> Value:

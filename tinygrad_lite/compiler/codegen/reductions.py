@@ -82,13 +82,13 @@ class Reducer:
 
         The processor would follow several slow streams at once too late.
         """
-        kernel = self.kernel
-        return {
-            access.with_strides((*access.strides[:-1], height)): self.walker.within_tile(cursor, access, height, 0)
-            for access in accesses_of(kernel.terms)
-            if kernel.reduction == "dot" and access.strides[self.row :] == (kernel.reduced[0], 0, 1)
-            if footprint(access, kernel.shape + kernel.reduced) * access.buffer.dtype.itemsize >= LARGE_FACTOR
-        }
+        kernel, ahead = self.kernel, {}
+        for access in accesses_of(kernel.terms) if kernel.reduction == "dot" and all(kernel.reduced) else ():
+            size = footprint(access, kernel.shape + kernel.reduced) * access.buffer.dtype.itemsize
+            if size >= LARGE_FACTOR and access.strides[self.row :] == (kernel.reduced[0], 0, 1):
+                sweep = Access(access.buffer, height * kernel.reduced[0], (*access.strides[:-1], height))
+                ahead[sweep] = self.builder.offset(cursor[access], access.buffer.dtype, sweep.offset)
+        return ahead
 
     def _over_reduced(self, cursor: Cursor, lanes: int, step: Visitor, totals: Carried, depth: int = 0) -> Carried:
         axis, extent = self.column + 1 + depth, self.kernel.reduced[depth]
