@@ -1,5 +1,7 @@
 """Random NumPy programs, for comparing compiled code with eager code."""
 
+import contextlib
+
 import numpy as np
 
 import tinygrad_lite as tl
@@ -28,41 +30,41 @@ def random_array(rng, shape, dtype, special=False):
     return np.asfortranarray(array) if layout == 1 else np.repeat(array, 2, -1)[..., ::-2] if layout == 2 else array
 
 
-def _pick(rng, options):
+def pick(rng, options):
     return options[rng.integers(len(options))]
 
 
 def _axes(rng, x):
-    return _pick(rng, [None, tuple(axis for axis in range(x.ndim) if rng.random() < 0.5)])
+    return pick(rng, [None, tuple(axis for axis in range(x.ndim) if rng.random() < 0.5)])
 
 
 def _key(rng, x):
     def entry(extent):
         ends = rng.integers(-extent - 1, extent + 2, 2).tolist()
-        choices = [slice(None), slice(*ends), slice(None, None, _pick(rng, [-1, 2, -3]))]
+        choices = [slice(None), slice(*ends), slice(None, None, pick(rng, [-1, 2, -3]))]
         if extent:
-            choices += [int(rng.integers(-extent, extent)), rng.integers(-extent, extent, _pick(rng, [3, (2, 1), 19]))]
-        return _pick(rng, choices)
+            choices += [int(rng.integers(-extent, extent)), rng.integers(-extent, extent, pick(rng, [3, (2, 1), 19]))]
+        return pick(rng, choices)
 
     return tuple(entry(extent) for extent in x.shape[: rng.integers(x.ndim + 1)])
 
 
 def _reshaped(rng, x):
-    factor = _pick(rng, [1, 2, 3, 4])
-    return _pick(rng, [(x.size,), (factor, x.size // factor), (x.size // factor, 1, factor), x.shape[::-1]])
+    factor = pick(rng, [1, 2, 3, 4])
+    return pick(rng, [(x.size,), (factor, x.size // factor), (x.size // factor, 1, factor), x.shape[::-1]])
 
 
 def _operation(rng, x):
     """A function of two values, with its options drawn to suit the first."""
     axes, keepdims, key, shape = _axes(rng, x), bool(rng.integers(2)), _key(rng, x), _reshaped(rng, x)
-    order, dtype, scalar = rng.permutation(x.ndim).tolist(), _pick(rng, DTYPES[:-2]), _pick(rng, [2, -1, 0.25, 8.0])
-    weights = random_array(rng, (*x.shape[-1:], _pick(rng, EXTENTS)), np.float32)
-    row, axis = random_array(rng, x.shape[rng.integers(x.ndim + 1) :], _pick(rng, DTYPES)), int(rng.integers(-1, 1))
-    taps = random_array(rng, (1, _pick(rng, [1, 3, 20]), x.shape[1] if x.ndim == 3 else 1, 2), np.float32)
+    order, dtype, scalar = rng.permutation(x.ndim).tolist(), pick(rng, DTYPES[:-2]), pick(rng, [2, -1, 0.25, 8.0])
+    weights = random_array(rng, (*x.shape[-1:], pick(rng, EXTENTS)), np.float32)
+    row, axis = random_array(rng, x.shape[rng.integers(x.ndim + 1) :], pick(rng, DTYPES)), int(rng.integers(-1, 1))
+    taps = random_array(rng, (1, pick(rng, [1, 3, 20]), x.shape[1] if x.ndim == 3 else 1, 2), np.float32)
     mixing = random_array(rng, x.shape[-1:] * 2, np.float32) / 4
-    picks = rng.integers(-1, 2, (_pick(rng, EXTENTS), 3))
-    sliding = {"stride": (_pick(rng, [1, 2]),), "dilation": (_pick(rng, [1, 2]),), "padding": ((2, 1),)}
-    return _pick(
+    picks = rng.integers(-1, 2, (pick(rng, EXTENTS), 3))
+    sliding = {"stride": (pick(rng, [1, 2]),), "dilation": (pick(rng, [1, 2]),), "padding": ((2, 1),)}
+    return pick(
         rng,
         [
             lambda a, b: a + b,
@@ -112,10 +114,10 @@ def _operation(rng, x):
 def random_program(seed):
     """A function that returns values and their gradients, and arguments for it."""
     rng = np.random.default_rng(seed)
-    shape = tuple(_pick(rng, EXTENTS) for _ in range(rng.integers(4)))
+    shape = tuple(pick(rng, EXTENTS) for _ in range(rng.integers(4)))
     special = rng.random() < 0.2
-    arguments = [random_array(rng, shape[rng.integers(2) * i :], _pick(rng, DTYPES), special) for i in range(3)]
-    arguments[2] = _pick(rng, [arguments[2], arguments[2], arguments[0]])
+    arguments = [random_array(rng, shape[rng.integers(2) * i :], pick(rng, DTYPES), special) for i in range(3)]
+    arguments[2] = pick(rng, [arguments[2], arguments[2], arguments[0]])
     values, steps = [tl.Tensor(argument) for argument in arguments], []
     for _ in range(rng.integers(2, 24)):
         first, second = (int(len(values) * rng.random() ** 0.5) for _ in range(2))
@@ -128,7 +130,7 @@ def random_program(seed):
             values.append(value)
             steps.append((operation, first, second))
     kept = {len(values) - 1, *rng.integers(len(values), size=2).tolist()}
-    ending = _pick(rng, ENDINGS)
+    ending = pick(rng, ENDINGS)
 
     def program(*arrays):
         inputs = [tl.Tensor(array, requires_grad=array.dtype.kind == "f" and not special) for array in arrays]
@@ -144,17 +146,25 @@ def random_program(seed):
     return program, arguments
 
 
+@contextlib.contextmanager
+def on_threads(count):
+    usual = tl.get_num_threads()
+    tl.set_num_threads(count)
+    try:
+        yield
+    finally:
+        tl.set_num_threads(usual)
+
+
 @np.errstate(all="ignore")
 def check_program(seed):
     program, arguments = random_program(seed)
-    compiled, threads = tl.jit(program), tl.get_num_threads()
-    for count in (1, 3):
-        tl.set_num_threads(count)
-        results = [each.numpy() for each in compiled(*arguments)]
-        if count == 1:
-            alone = results
-    tl.set_num_threads(threads)
-    for eager, one, several in zip(program(*arguments), alone, results, strict=True):
+    compiled = tl.jit(program)
+    with on_threads(1):
+        alone = [each.numpy() for each in compiled(*arguments)]
+    with on_threads(3):
+        shared = [each.numpy() for each in compiled(*arguments)]
+    for eager, one, several in zip(program(*arguments), alone, shared, strict=True):
         assert_close(one, eager.numpy())
         np.testing.assert_array_equal(several, one)
 

@@ -13,6 +13,7 @@ from tinygrad_lite.compiler import (
     memory,
     packing,
     program,
+    run,
     sharing,
     strands,
     sums,
@@ -35,6 +36,7 @@ def treat_as_large(monkeypatch, cores=2):
         (reductions, "LARGE_FACTOR", 0),
         (lowering, "LARGE_TABLE", 0),
         (lookups, "FEWEST_PICKS_A_ROW", 0),
+        (run, "_WORTH_DIVIDING", 0),
         (sharing, "_HANDOVER", 0),
         (sharing, "_CROSSING", 0),
         (sharing, "_SMALLEST_PART", 1),
@@ -56,20 +58,24 @@ def treat_as_large(monkeypatch, cores=2):
 def fence(monkeypatch, at_end):
     """Put every buffer between pages that kill the process when touched, with its start or its end against one."""
     protect = ctypes.CDLL(None).mprotect
-    fences = []
+    fences_by_size = {}
 
     def pages(size):
         return math.ceil(size / PAGE) * PAGE
 
     def plan(steps, divisions):
         buffers = {b: None for step in unnested(steps) for b in step.reads + step.writes if b.slot is None}
-        offsets, fences[:] = {}, [0]
+        offsets, fences = {}, [0]
         for buffer in buffers:
             offsets[buffer] = []
             for _ in range(buffer.copies):
                 offsets[buffer].append(fences[-1] + PAGE + at_end * (pages(buffer.bytes) - buffer.bytes))
                 fences.append(fences[-1] + PAGE + pages(buffer.bytes))
-        return offsets, fences[-1] + PAGE
+        size = fences[-1] + PAGE
+        while size in fences_by_size:  # An arena is allocated later, by its size alone, so no two may be equal.
+            size += PAGE
+        fences_by_size[size] = fences
+        return offsets, size
 
     def fenced(size, places):
         block = np.frombuffer(mmap.mmap(-1, size), np.uint8)
@@ -85,5 +91,6 @@ def fence(monkeypatch, at_end):
 
     monkeypatch.setattr(program, "_programs", type(program._programs)())
     monkeypatch.setattr(memory, "plan", plan)
-    monkeypatch.setattr(memory, "allocate", lambda shape, dtype: fenced(shape[0], fences))
+    monkeypatch.setattr(memory, "allocate", lambda shape, dtype: fenced(shape[0], fences_by_size[shape[0]]))
     monkeypatch.setattr(executable, "allocate", allocate)
+    monkeypatch.setattr(executable, "ALIGNMENT", 1)  # An array that ends at a page may start anywhere.
