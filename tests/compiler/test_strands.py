@@ -113,3 +113,10 @@ def test_a_small_table_is_multiplied_before_its_rows_are_picked(flaw):
     ]
     with pytest.raises(IndexError, match="index 6 is out of bounds"):
         compiled(table, matrix, np.full((9, 11), 6))
+
+
+@pytest.mark.parametrize(("dtype", "picks"), [(np.float16, 6000), (np.float32, 1_000_000)])
+def test_a_product_over_very_many_picked_rows_keeps_its_precision(dtype, picks):
+    table, index, matrix = np.ones((2, 3), dtype), np.zeros(picks, int), np.full((picks, 2), 0.1, dtype)
+    found = tl.jit(lambda table, index, matrix: table[index].T @ matrix)(table, index, matrix)
+    np.testing.assert_allclose(found, np.full((3, 2), picks * float(matrix[0, 0]), dtype), rtol=1e-6)

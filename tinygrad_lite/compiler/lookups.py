@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tinygrad_lite.compiler.graph import Node
+from tinygrad_lite.compiler.graph import DType, Node
 from tinygrad_lite.compiler.symbolic import Symbolic
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.checks import require
@@ -18,6 +18,8 @@ from tinygrad_lite.ops.products import matrix_product
 from tinygrad_lite.ops.shapes import permuted, reshaped
 
 FEWEST_PICKS_A_ROW = 4
+# A scatter adds its rows one after another, so its rounding grows with their number, unlike that of a product.
+_MOST_PICKS_IN_FLOAT32 = 65_536
 
 
 def checked(index: Symbolic, extent: int) -> Value:
@@ -41,7 +43,7 @@ def through_table(a: Symbolic, b: Symbolic) -> Value:
         return gather(found[0] @ b, found[1])
     if found := _lookup(a.T):
         table, index = found
-        return _where_picked(table, index).T @ scatter_add(b, index, shape=(len(table), b.shape[1]))
+        return _where_picked(table, index).T @ _sums_by_index(b, index, len(table))
     return None
 
 
@@ -51,14 +53,14 @@ def through_sums(values: Symbolic, *indices: Symbolic, shape: Shape) -> Value:
     is_whole_rows = len(indices) == 1 and values.shape == (*indices[0].shape, *shape[1:]) and len(shape) == 2
     if not is_whole_rows or source.primitive is not matrix_product or len(source.shape) != 2:
         return None
-    if not _pays(indices[0].node, shape) or source.dtype.kind != "f":
+    if not _pays(indices[0].node, shape, source.dtype):
         return None
     index, (a, b) = values.recorder.handle(unchecked(indices[0].node)), map(values.recorder.handle, source.operands)
     for view in views:
         is_permuted = view.primitive is permuted
         index = index.transpose(np.argsort(view.options["axes"][:-1])) if is_permuted else index
         index = index.reshape(view.operands[0].shape[:-1])
-    return _where_picked(scatter_add(a, index, shape=(shape[0], a.shape[1])) @ b, index)
+    return _where_picked(_sums_by_index(a, index, shape[0]) @ b, index)
 
 
 def _lookup(rows: Symbolic) -> tuple[Symbolic, Symbolic] | None:
@@ -66,7 +68,7 @@ def _lookup(rows: Symbolic) -> tuple[Symbolic, Symbolic] | None:
     *views, source = _row_views(rows.node)
     if source.primitive is not gather or len(source.operands) != 2 or len(source.operands[0].shape) != 2:
         return None
-    if not _pays(source.operands[1], source.operands[0].shape) or source.dtype.kind != "f":
+    if not _pays(source.operands[1], source.operands[0].shape, source.dtype):
         return None
     table, index = map(rows.recorder.handle, (source.operands[0], unchecked(source.operands[1])))
     for view in reversed(views):
@@ -75,8 +77,15 @@ def _lookup(rows: Symbolic) -> tuple[Symbolic, Symbolic] | None:
     return table, index
 
 
-def _pays(index: Node, table: Shape) -> bool:
-    return all(table) and index.size >= max(1, FEWEST_PICKS_A_ROW * table[0])
+def _pays(index: Node, table: Shape, dtype: DType) -> bool:
+    is_precise = dtype in (np.float32, np.float64)  # NumPy adds up a product of float16 in float32, but not a scatter.
+    return is_precise and all(table) and index.size >= max(1, FEWEST_PICKS_A_ROW * table[0])
+
+
+def _sums_by_index(rows: Symbolic, index: Symbolic, extent: int) -> Value:
+    """For each of `extent` indices, the sum of the rows that have it."""
+    terms = astype(rows, np.float64) if index.size > _MOST_PICKS_IN_FLOAT32 else rows
+    return astype(scatter_add(terms, index, shape=(extent, rows.shape[1])), rows.dtype)
 
 
 def _row_views(node: Node) -> Iterator[Node]:
