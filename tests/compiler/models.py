@@ -124,7 +124,7 @@ def trained(seed, compile):
     loss, y = pick(rng, [(losses.cross_entropy, labels), (losses.mse, targets)])
     kind, options = pick(rng, OPTIMIZERS)
     limits = {"weight_decay": pick(rng, [0.0, 0.1]), "clip_norm": pick(rng, [None, None, 0.5])}
-    optimizer = kind(model.parameters(), 0.01, **options, **limits)
+    optimizer = kind(model.parameters(), 0.003, **options, **limits)
     schedule = {"epochs": 2, "batch_size": batch_size, "shuffle": _flag(rng)}
     history = tl.fit(model, x, y, loss=loss, optimizer=optimizer, verbose=False, compile=compile, **schedule)
     predictions = tl.predict(model, x, batch_size=batch_size) if compile else model.eval()(tl.Tensor(x)).numpy()
