@@ -21,8 +21,8 @@ class Cut(NamedTuple):
 
 
 def cut(kernel: Kernel, axis: int, parts: int) -> Cut | None:
-    """The cut along an axis of `shape + reduced`, or None if the parts would differ or write to the same element."""
-    extents, rank, total = list(kernel.shape + kernel.reduced), len(kernel.shape), None
+    """The cut along an axis of its `extents`, or None if the parts would differ or write to the same element."""
+    extents, rank, total = list(kernel.extents), len(kernel.shape), None
     if extents[axis] % parts or not all(extents):
         return None
     extents[axis] //= parts
@@ -31,13 +31,13 @@ def cut(kernel: Kernel, axis: int, parts: int) -> Cut | None:
         part, total = _with_total(part, parts)
     shifts: dict[Buffer, int] = {}
     straying: set[Buffer] = set()
-    for each in part.terms + part.body:
-        if each.touches_memory:
-            access, shift = each.argument, sum(each.argument.strides[axis : axis + 1]) * extents[axis]
-            if shifts.setdefault(access.buffer, shift) != shift:
-                return None
-            if each.computed_offset is not None or not _is_confined(access, extents, shift, parts):
-                straying.add(access.buffer)
+    for each in [each for each in part.terms + part.body if each.touches_memory]:
+        access = each.argument
+        shift = access.stride(axis) * extents[axis]
+        if shifts.setdefault(access.buffer, shift) != shift:
+            return None
+        if each.computed_offset is not None or not _is_confined(access, extents, shift, parts):
+            straying.add(access.buffer)
     if not straying.isdisjoint(part.writes):
         return None
     return Cut(part.without_unit_axes(), shifts, shifts.keys() - straying, total)
@@ -49,12 +49,14 @@ def _with_total(part: Kernel, parts: int) -> tuple[Kernel, Kernel]:
     sums = dense(part.shape, dtype)
     sums.buffer.copies = parts
     code = [Instruction("load", dtype, (), sums._replace(copy=number)) for number in range(parts)]
+    total = 0  # The place of the instruction that has combined the sums so far.
     for number in range(1, parts):
-        code.append(Instruction(operation.replace("dot", "add"), dtype, (len(code) - 1 if number > 1 else 0, number)))
+        code.append(Instruction("add" if operation == "dot" else operation, dtype, (total, number)))
+        total = len(code) - 1
     start = len(code)
     for each in part.body:
         moved = each._replace(operands=tuple([start + operand for operand in each.operands]))
-        code.append(Instruction("cast", each.dtype, (start - 1,)) if each.operation == "reduced" else moved)
+        code.append(Instruction("cast", each.dtype, (total,)) if each.operation == "reduced" else moved)
     return reduction(operation, part.shape, part.reduced, part.terms, sums), Kernel(part.shape, tuple(code))
 
 
@@ -68,8 +70,9 @@ def _is_confined(access: Access, extents: Sequence[int], shift: int, parts: int)
     reaches = [
         (extent - 1) * stride for extent, stride in zip(extents, access.strides, strict=False) if stride % period
     ]
-    start = access.offset % period
-    return start + sum(min(each, 0) for each in reaches) >= 0 and start + sum(max(each, 0) for each in reaches) < shift
+    lowest = access.offset % period + sum(reach for reach in reaches if reach < 0)
+    highest = access.offset % period + sum(reach for reach in reaches if reach > 0)
+    return lowest >= 0 and highest < shift
 
 
 class Strand:

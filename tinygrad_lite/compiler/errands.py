@@ -27,7 +27,7 @@ def without_prefetches(steps: Sequence[Step]) -> tuple[list[Step], list[Tiled]]:
     return remaining, errands
 
 
-def assigned(errands: list[Tiled], steps: list[Any]) -> list[Any]:
+def with_errands(steps: list[Any], errands: list[Tiled]) -> list[Any]:
     """The steps with an errand for each of the longest products. Errands that are left over are dropped."""
     products = [n for n, step in enumerate(steps) if isinstance(step, Tiled) and step.kernel.reduction == "dot"]
     hosts = dict(zip(sorted(products, key=lambda number: -steps[number].cycles), errands, strict=False))
@@ -41,9 +41,10 @@ def _places(kernel: Kernel, *operations: str) -> list[int]:
 def _errand(kernel: Kernel) -> Tiled:
     """One prefetch for each cache line, and one more since a row may start within a line."""
     table = kernel.body[-1].argument
-    step = ALIGNMENT // table.buffer.dtype.itemsize
-    axes = [Axis(axis, kernel.shape[axis]) for axis in memory_order(table.strides)]
-    picks, within = ([axis for axis in axes if (table.strides[axis.source] != 0) == moves] for moves in (False, True))
-    if within and table.strides[within[-1].source] == 1:
-        within[-1] = Axis(within[-1].source, math.ceil((within[-1].extent - 1) / step) + 1, step)
-    return Tiled(kernel.with_axes(picks + within + [UNIT] * (2 - len(axes))), 1, 1, "scalar", split=0)
+    line = ALIGNMENT // table.buffer.dtype.itemsize
+    axes = [kernel.axes[axis] for axis in memory_order(table.strides)]
+    picks = [axis for axis in axes if table.strides[axis.source] == 0]
+    row = [axis for axis in axes if table.strides[axis.source] != 0]
+    if row and table.strides[row[-1].source] == 1:
+        row[-1] = Axis(row[-1].source, math.ceil((row[-1].extent - 1) / line) + 1, line)
+    return Tiled(kernel.with_axes(picks + row + [UNIT] * (2 - len(axes))), 1, 1, "scalar", split=0)

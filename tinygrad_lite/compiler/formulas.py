@@ -53,16 +53,17 @@ def _worth_computing_early(graph: Graph, elementwise: set[Node]) -> set[Node]:
 
     Computed in that first kernel, they take the place of all those results in memory.
     """
-    source: dict[Node, int] = {}  # The number of the latest node that needs a kernel of its own, or 0.
+    source: dict[Node, int] = {}  # The number of the latest kernel whose result a node needs, or 0 for none.
     merging, early = set[Node](), set[Node]()
     for number, node in enumerate(graph.nodes):
-        arrays = {each for each in node.operands if each.size == node.size}
         if node not in elementwise and node.primitive.kind != "view":
             source[node] = number if node.operands else 0
             continue
+        arrays = {each for each in node.operands if each.size == node.size}
         source[node] = max([source[each] for each in arrays], default=0)
-        early |= {each for each in arrays & merging if source[each] < source[node]}
-        if source[node] and sum(source[each] == source[node] for each in arrays) > 1:
+        waiting = {each for each in arrays if source[each] < source[node]}
+        early |= waiting & merging
+        if source[node] and len(arrays - waiting) > 1:
             merging.add(node)
     return early
 

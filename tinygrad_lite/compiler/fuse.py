@@ -3,6 +3,7 @@
 This is what puts a bias and an activation, or an optimizer's whole update, into the epilogue of a matrix product.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -52,6 +53,7 @@ def dependencies(steps: list[Step]) -> list[set[int]]:
     writers: dict[Buffer, list[int]] = defaultdict(list)
     readers: dict[Buffer, list[int]] = defaultdict(list)
     may_raise = [number for number, step in enumerate(steps) if not isinstance(step, Kernel)]
+    previous = {later: earlier for earlier, later in itertools.pairwise(may_raise)}
     needs = []
     for number, step in enumerate(steps):
         touched = step.reads + [buffer for buffer in step.writes if not buffer.is_pieced]
@@ -60,7 +62,8 @@ def dependencies(steps: list[Step]) -> list[set[int]]:
             each for buffer in touched for each in (writers[buffer] if buffer.is_pieced else writers[buffer][-1:])
         }
         if not isinstance(step, Kernel):
-            earlier.update([each for each in may_raise if each < number][-1:])  # Errors come in eager order.
+            if number in previous:
+                earlier.add(previous[number])  # Errors come in eager order.
         else:
             earlier.update(each for buffer in step.writes for each in readers[buffer])
             if any(buffer.slot is not None for buffer in step.writes):

@@ -54,6 +54,10 @@ class Access(NamedTuple):
     def start(self) -> tuple[Buffer, int]:
         return self.buffer, self.offset
 
+    def stride(self, axis: int) -> int:
+        """The stride along an axis of a kernel's `extents`. An access in the body has none along the reduced ones."""
+        return self.strides[axis] if axis < len(self.strides) else 0
+
     def with_strides(self, strides: Iterable[int]) -> "Access":
         return Access(self.buffer, self.offset, tuple(strides), self.drift, self.copy)
 
@@ -107,6 +111,16 @@ class Kernel:
     terms: tuple[Instruction, ...] = ()
 
     @property
+    def extents(self) -> Shape:
+        """Those of all loops, with the reduced ones last."""
+        return self.shape + self.reduced
+
+    @property
+    def axes(self) -> list[Axis]:
+        """All loops as they are, to be rearranged for `with_axes`."""
+        return [Axis(source, extent) for source, extent in enumerate(self.extents)]
+
+    @property
     def reads(self) -> list[Buffer]:
         return [each.argument.buffer for each in self.terms + self.body if each.operation in READS]
 
@@ -125,9 +139,9 @@ class Kernel:
         return list(dict.fromkeys(accesses_of(self.terms + self.body)))
 
     def with_axes(self, axes: Sequence[Axis], reduced: Sequence[Axis] | None = None) -> "Kernel":
-        """The same work with its loops reordered, split or merged. Sources count through `shape + reduced`."""
+        """The same work with its loops reordered, split or merged. Sources count through `extents`."""
         if reduced is None:
-            reduced = [Axis(len(self.shape) + place, extent) for place, extent in enumerate(self.reduced)]
+            reduced = self.axes[len(self.shape) :]
 
         def remap(loops: Sequence[Axis]) -> Callable[[Access], Access]:
             return lambda access: access.with_strides([a.scale and access.strides[a.source] * a.scale for a in loops])
@@ -140,27 +154,30 @@ class Kernel:
             terms=map_accesses(self.terms, remap([*axes, *reduced])),
         )
 
+    def with_accesses(self, function: Callable[[Access], Any]) -> "Kernel":
+        """The kernel with `function` applied to each Access."""
+        return replace(self, body=map_accesses(self.body, function), terms=map_accesses(self.terms, function))
+
     def without_unit_axes(self) -> "Kernel":
-        axes = [Axis(place, extent) for place, extent in enumerate(self.shape + self.reduced) if extent != 1]
+        axes = [axis for axis in self.axes if axis.extent != 1]
         outer = [axis for axis in axes if axis.source < len(self.shape)]
         return self.with_axes(outer, axes[len(outer) :])
 
     def from_step(self, axis: int, start: int) -> "Kernel":
-        """The part of the work that lies at `start` and beyond along an axis of `shape + reduced`."""
+        """The part of the work that lies at `start` and beyond along an axis of `extents`."""
 
         def moved(access: Access) -> Access:
-            return access._replace(offset=access.offset + start * sum(access.strides[axis : axis + 1]))
+            return access._replace(offset=access.offset + start * access.stride(axis))
 
-        extents, rank = list(self.shape + self.reduced), len(self.shape)
+        extents, rank = list(self.extents), len(self.shape)
         extents[axis] -= start
-        body, terms = map_accesses(self.body, moved), map_accesses(self.terms, moved)
-        return Kernel(tuple(extents[:rank]), body, self.reduction, tuple(extents[rank:]), terms)
+        return replace(self.with_accesses(moved), shape=tuple(extents[:rank]), reduced=tuple(extents[rank:]))
 
     def coalesced(self) -> "Kernel":
         """The same work with its axes in memory order, and merged wherever every access allows it."""
 
         def merged(sources: range, accesses: list[Access]) -> list[Axis]:
-            extents = self.shape + self.reduced
+            extents = self.extents
             axes: list[Axis] = []
             for source in sorted(
                 sources, key=lambda axis: [abs(access.strides[axis]) for access in reversed(accesses)]
@@ -175,7 +192,7 @@ class Kernel:
         rank = len(self.shape)
         outer = merged(range(rank), accesses_of(self.terms + self.body))
         reduced = merged(range(rank, rank + len(self.reduced)), accesses_of(self.terms))
-        return self.with_axes(outer or [UNIT], reduced or [UNIT][: bool(self.reduction)])
+        return self.with_axes(outer or [UNIT], reduced or ([UNIT] if self.reduction else []))
 
     def __str__(self) -> str:
         def names(code: Iterable[Instruction]) -> str:

@@ -18,7 +18,7 @@ PAGE = 4096
 _SMALL_ARENA = 8 * 1024 * 1024
 
 
-def plan(steps: Sequence[Step], divisions: Mapping[Buffer, int]) -> tuple[dict[Buffer, range], int]:
+def plan(steps: Sequence[Step], divisions: Mapping[Buffer, int]) -> tuple[dict[Buffer, list[int]], int]:
     """The offsets of the copies of each temporary buffer, and the size of the arena, in bytes."""
     uses = [[buffer for buffer in buffers if buffer.slot is None] for buffers in _uses(steps)]
     zeroed = [buffer for buffers in uses for buffer in buffers if buffer.is_zeroed]
@@ -27,9 +27,12 @@ def plan(steps: Sequence[Step], divisions: Mapping[Buffer, int]) -> tuple[dict[B
     own, length = _packed([[b for b in buffers if b.copies > 1] for buffers in uses])
     # Processors read ahead within a page, so each strand's buffers lie a page away from all others.
     start, pitch = size + PAGE, length + PAGE
-    offsets = {buffer: range(offset, offset + 1) for buffer, offset in common.items()}
-    offsets |= {b: range(start + offset, start + offset + b.copies * pitch, pitch) for b, offset in own.items()}
-    return offsets, start + pitch * max(buffer.copies for buffer in own) if own else size
+    offsets = {buffer: [offset] for buffer, offset in common.items()}
+    for buffer, offset in own.items():
+        offsets[buffer] = [start + copy * pitch + offset for copy in range(buffer.copies)]
+    if own:
+        size = start + pitch * max(buffer.copies for buffer in own)
+    return offsets, size
 
 
 def _by_division(uses: list[list[Buffer]], divisions: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
@@ -68,22 +71,21 @@ def _packed(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
 
 
 def _uses(steps: Sequence[Step]) -> Iterator[list[Buffer]]:
-    """The buffers in use at each moment.
-
-    Those that a loop shares with other steps are in use all through it, and so are those that strands share.
-    """
+    """The buffers in use at each moment."""
     users = Counter(buffer for step in steps for buffer in {*step.reads, *step.writes})
     for step in steps:
         if not isinstance(step, Repeat):
             yield step.reads + step.writes
             continue
         buffers = dict.fromkeys(step.reads + step.writes)
-        shared = [
-            b
-            for b in buffers
-            if (users[b] > 1 and step.count > 1) or (step.parts > 1 and (b.copies == 1 or b in step.straying))
-        ]
-        yield from [shared, *_uses(step.steps), shared]
+        held = [buffer for buffer in buffers if _is_held(buffer, step, is_used_elsewhere=users[buffer] > 1)]
+        yield from [held, *_uses(step.steps), held]
+
+
+def _is_held(buffer: Buffer, repeat: Repeat, is_used_elsewhere: bool) -> bool:
+    """Whether a buffer is in use all through a `Repeat`: by its next repetition, or by a strand that lags behind."""
+    strands_share_it = repeat.parts > 1 and (buffer.copies == 1 or buffer in repeat.straying)
+    return strands_share_it or (repeat.count > 1 and is_used_elsewhere)
 
 
 def _first_gap(live: list[tuple[int, int, int]], length: int) -> int:

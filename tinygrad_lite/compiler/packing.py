@@ -1,5 +1,6 @@
 """Copies that give a kernel its operands in the layout that its vectors and the caches want."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ ROOM, REUSE = 512 * 1024, 96
 
 def contiguous(kernel: Kernel, lane_axis: int, before: list[Kernel]) -> tuple[Kernel, list[Kernel]]:
     """The kernel with its accesses along the lanes where that pays, and the copies to run after it."""
-    extents, column = kernel.shape + kernel.reduced, len(kernel.shape) - 1
+    extents, column = kernel.extents, len(kernel.shape) - 1
     after: list[Kernel] = []
 
     def relaid(each: Instruction, extents: Shape, axis: int, must: bool = False) -> Instruction:
@@ -38,16 +39,16 @@ def in_panels(kernel: Kernel, width: int, before: list[Kernel]) -> tuple[Kernel,
     *batch, rows, columns = kernel.shape
     if len(kernel.reduced) > 1 or not all(kernel.reduced):
         return kernel, []
-    along = [term.argument.strides[len(batch) + 1] != 0 for term in kernel.terms]
-    crowded = [_is_crowded(term.argument, kernel.reduced[0]) for term in kernel.terms]
+    is_right = [term.argument.strides[len(batch) + 1] != 0 for term in kernel.terms]
+    is_reused = [rows >= REUSE and columns > width if right else columns >= REUSE for right in is_right]
     wanted = [
-        c and (rows >= REUSE and columns > width if a else columns >= REUSE)
-        for a, c in zip(along, crowded, strict=True)
+        reused and _is_crowded(term.argument, kernel.reduced[0])
+        for term, reused in zip(kernel.terms, is_reused, strict=True)
     ]
     rest: list[Kernel] = []
-    if any(map(bool.__and__, wanted, along)):
-        kernel, rest = _cut(kernel, width)
-    extents, rank = kernel.shape + kernel.reduced, len(kernel.shape)
+    if any(itertools.compress(wanted, is_right)):
+        kernel, rest = _whole_panels(kernel, width)
+    extents, rank = kernel.extents, len(kernel.shape)
     terms = [
         _repacked(term, extents, [*range(rank - 1), rank, rank - 1], before) if is_wanted else term
         for term, is_wanted in zip(kernel.terms, wanted, strict=True)
@@ -60,13 +61,12 @@ def _is_crowded(factor: Access, length: int) -> bool:
     return stride != 0 and length * math.gcd(stride, PAGE) > ROOM
 
 
-def _cut(kernel: Kernel, width: int) -> tuple[Kernel, list[Kernel]]:
+def _whole_panels(kernel: Kernel, width: int) -> tuple[Kernel, list[Kernel]]:
     """The whole panels of columns, along a new batch axis, and the rest."""
-    *batch, rows, columns = [Axis(*each) for each in enumerate(kernel.shape)]
+    *batch, rows, columns = kernel.axes[: len(kernel.shape)]
     count, left = divmod(columns.extent, width)
     panels = kernel.with_axes([*batch, Axis(columns.source, count, width), rows, columns._replace(extent=width)])
-
-    return panels, [kernel.from_step(columns.source, count * width)][: left > 0]
+    return panels, [kernel.from_step(columns.source, count * width)] if left else []
 
 
 def _repacked(each: Instruction, extents: Shape, order: Sequence[int], copies: list[Kernel]) -> Instruction:

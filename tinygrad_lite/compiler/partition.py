@@ -21,14 +21,15 @@ def partition(steps: list[Step], parts: int) -> list[Cut | None]:
     choice = _Choice(steps, parts)
     for number in range(len(steps)):
         choice.follow(number)
-    for number in [*range(len(steps))] * 2:
-        choice.improve(number)
+    for _ in range(2):  # One kernel's change can make another's worthwhile.
+        for number in range(len(steps)):
+            choice.improve(number)
     return choice.cuts
 
 
 def options(kernel: Kernel, parts: int) -> list[Cut]:
     """The cuts that a kernel allows, starting with the slowest axis of its result."""
-    axes = [*memory_order(kernel.result.strides), *range(len(kernel.shape), len(kernel.shape + kernel.reduced))]
+    axes = [*memory_order(kernel.result.strides), *range(len(kernel.shape), len(kernel.extents))]
     return [each for axis in axes if (each := cut(kernel, axis, parts))]
 
 
@@ -40,10 +41,11 @@ class _Choice:
         self._readers: dict[Buffer, set[int]] = defaultdict(set)
         self._writers: dict[Buffer, set[int]] = defaultdict(set)
         for number, step in enumerate(steps):
+            for buffer in step.reads:
+                self._readers[buffer].add(number)
             is_check = isinstance(step, HostCall) and step.result is None
-            for users, buffers in (self._readers, step.reads), (self._writers, [] if is_check else step.writes):
-                for buffer in buffers:
-                    users[buffer].add(number)
+            for buffer in [] if is_check else step.writes:
+                self._writers[buffer].add(number)
 
     def follow(self, number: int) -> None:
         def agreement(option: Cut) -> int:
@@ -52,8 +54,8 @@ class _Choice:
         self.cuts[number] = max(self._options[number], key=agreement, default=None)
 
     def improve(self, number: int) -> None:
-        current = [each for each in [self.cuts[number]] if each]
-        self.cuts[number] = min(current + self._options[number], key=lambda o: self._crossing(number, o), default=None)
+        if current := self.cuts[number]:  # It comes first, so that it wins a tie.
+            self.cuts[number] = min(current, *self._options[number], key=lambda option: self._cost(number, option))
 
     def _arrives_with(self, buffer: Buffer, shift: int) -> bool:
         if not self._writers[buffer]:
@@ -63,21 +65,25 @@ class _Choice:
     def _shifts(self, buffer: Buffer, users: set[int]) -> set[int]:
         return {each.shifts.get(buffer, 0) for user in users if (each := self.cuts[user])} - {0}
 
-    def _crossing(self, number: int, option: Cut) -> float:
-        part, total = option.part, option.total
-        # Sums that go into state can all be added up at one handover.
-        crossing: float = (
-            0 if total is None else math.prod(total.shape) + _HANDOVER * (total.result.buffer.slot is None)
-        )
+    def _cost(self, number: int, option: Cut) -> float:
+        """What a cut costs while the other kernels keep theirs, in elements that cross between cores."""
+        part = option.part
+        cost: float = 0 if option.total is None else _cost_of_total(option.total)
         for buffer, access in {access.buffer: access for access in part.accesses}.items():
-            size, shift = min(footprint(access, part.shape + part.reduced), buffer.size), option.shifts[buffer]
-            if buffer.copies > 1:
-                continue
-            if not self._writers[buffer]:
-                crossing += 0 if shift else size / 8  # It stays in every cache, where it takes up room.
-                continue
-            others = self._readers[buffer] if number in self._writers[buffer] else self._writers[buffer]
-            clashes = self._shifts(buffer, others - {number}) - {shift}
-            crossing += size if clashes or not shift else 0
-            crossing += _HANDOVER * (bool(clashes) and buffer.slot is None)
-        return crossing
+            if buffer.copies == 1:
+                size = min(footprint(access, part.extents), buffer.size)
+                cost += self._cost_of_access(number, buffer, size, option.shifts[buffer])
+        return cost
+
+    def _cost_of_access(self, number: int, buffer: Buffer, size: int, shift: int) -> float:
+        if not self._writers[buffer]:
+            return 0 if shift else size / 8  # It stays in every cache, where it takes up room.
+        others = self._readers[buffer] if number in self._writers[buffer] else self._writers[buffer]
+        if self._shifts(buffer, others - {number}) - {shift}:  # Another kernel divides it in another way.
+            return size + (_HANDOVER if buffer.slot is None else 0)
+        return 0 if shift else size
+
+
+def _cost_of_total(total: Kernel) -> int:
+    """Sums that go into state can all be added up at one handover. Any other needs its own."""
+    return math.prod(total.shape) + (_HANDOVER if total.result.buffer.slot is None else 0)

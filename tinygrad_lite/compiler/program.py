@@ -7,7 +7,7 @@ from typing import Any
 
 from tinygrad_lite.compiler import memory, target
 from tinygrad_lite.compiler.codegen import native
-from tinygrad_lite.compiler.errands import assigned, without_prefetches
+from tinygrad_lite.compiler.errands import with_errands, without_prefetches
 from tinygrad_lite.compiler.fuse import fuse
 from tinygrad_lite.compiler.graph import Graph
 from tinygrad_lite.compiler.kernels import Buffer, Kernel, Repeat, Slot, Step, unnested
@@ -50,14 +50,14 @@ def _tiled(steps: list[Step], processor: target.Target, steady: Set[Buffer] = fr
             tiled += _tiled_repeat(step, processor)
         else:
             tiled += tile(step, processor, steady) if isinstance(step, Kernel) else [step]
-    return assigned(errands, tiled)
+    return with_errands(tiled, errands)
 
 
 def _tiled_repeat(repeat: Repeat, processor: target.Target) -> list[Any]:
     """Tiling copies operands into better layouts. For one that the loop does not change, once is enough."""
     original = set(repeat.writes)
-    steady = {b for b in repeat.reads if b not in original and not repeat.shifts.get(b) and b.copies == 1}
-    steady = steady if repeat.count > 1 else set()
+    unchanged = set(repeat.reads) - original if repeat.count > 1 else set()
+    steady = {buffer for buffer in unchanged if not repeat.shifts.get(buffer) and buffer.copies == 1}
     before: list[Any] = []
     within: list[Any] = []
     for step in _tiled(repeat.steps, processor._replace(cores=1) if repeat.parts > 1 else processor, steady):
@@ -65,7 +65,7 @@ def _tiled_repeat(repeat: Repeat, processor: target.Target) -> list[Any]:
         is_steady = is_copy and steady.issuperset(step.reads) and not any(a.drift for a in step.kernel.accesses)
         (before if is_steady else within).append(step)
     for buffer in {buffer for step in within for buffer in step.writes} - original:
-        buffer.copies = repeat.parts
+        buffer.copies = repeat.parts  # What tiling has added, each strand needs for itself.
     return [*before, replace(repeat, steps=within)]
 
 

@@ -83,7 +83,7 @@ def _cycles_on_two(tiled: Tiled, axis: int | None, division: Division) -> float:
 def _foreign_bytes(tiled: Tiled, access: Access, axis: int | None, division: Division) -> float:
     """How much of an array a thread finds in the other's cache."""
     kernel, buffer = tiled.kernel, access.buffer
-    size = min(footprint(access, kernel.shape + kernel.reduced), buffer.size) * buffer.dtype.itemsize
+    size = min(footprint(access, kernel.extents), buffer.size) * buffer.dtype.itemsize
     had, wanted = division.get(buffer), _span(tiled, access, axis)
     if 0 < wanted * buffer.dtype.itemsize < min(size, 2 * PAGE):
         # The processor reads ahead within a page, so each thread keeps taking lines that the other is writing.

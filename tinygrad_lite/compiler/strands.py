@@ -4,14 +4,16 @@ A thread takes a strand through all of its kernels, or all repetitions of a loop
 kernel by itself would cost a handover for each, and would keep moving arrays from core to core.
 """
 
+import bisect
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tinygrad_lite.compiler import costs
 from tinygrad_lite.compiler.cuts import Strand, cut
 from tinygrad_lite.compiler.fuse import dependencies
-from tinygrad_lite.compiler.kernels import Access, Buffer, Kernel, Repeat, Step, map_accesses
+from tinygrad_lite.compiler.kernels import Access, Buffer, Kernel, Repeat, Step
 from tinygrad_lite.compiler.layouts import memory_order
 from tinygrad_lite.compiler.partition import options, partition
 from tinygrad_lite.compiler.target import Target
@@ -45,7 +47,7 @@ def _stranded_loop(repeat: Repeat, target: Target) -> Repeat:
         return repeat
     axes = [memory_order(kernel.result.strides)[0] for kernel in kernels]
     rows = min(kernel.shape[axis] for kernel, axis in zip(kernels, axes, strict=True))
-    parts = next((n for n in (8, 4) if n <= target.cores and rows % n == 0 and rows >= n * _AMPLE_ROWS), 2)
+    parts = next((count for count in (8, 4) if count <= min(target.cores, rows / _AMPLE_ROWS) and rows % count == 0), 2)
     if rows < parts * FEWEST_ROWS or repeat.count * _cycles(kernels, target) < 2 * parts * FEWEST_CYCLES:
         return repeat
     strand = Strand()
@@ -54,43 +56,71 @@ def _stranded_loop(repeat: Repeat, target: Target) -> Repeat:
     return repeat
 
 
+class _Agenda:
+    """Goes through the numbers of the steps that are ready, in order, including any that become so on the way."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self._needs = dependencies(steps)
+        self._ready = [number for number, needs in enumerate(self._needs) if not needs]
+        self._followers: dict[int, list[int]] = defaultdict(list)
+        for number, needs in enumerate(self._needs):
+            for need in needs:
+                self._followers[need].append(number)
+
+    def __bool__(self) -> bool:
+        return bool(self._ready)
+
+    def __iter__(self) -> Iterator[int]:
+        number = -1
+        while (place := bisect.bisect(self._ready, number)) < len(self._ready):
+            number = self._ready[place]
+            yield number
+
+    def finish(self, number: int) -> None:
+        self._ready.remove(number)
+        for follower in self._followers[number]:
+            self._needs[follower].remove(number)
+            if not self._needs[follower]:
+                bisect.insort(self._ready, follower)
+
+
 class _Grouping:
     """Reorders steps so that as many kernels as possible are in each set of strands."""
 
     def __init__(self, steps: list[Step], parts: int, target: Target) -> None:
         self.steps: list[Step] = []
-        self._parts, self._target, self._needs = parts, target, dependencies(steps)
-        self._waiting, self._cuts = dict(enumerate(steps)), partition(steps, parts)
-        while self._waiting:
+        self._parts, self._target, self._agenda = parts, target, _Agenda(steps)
+        self._remaining, self._cuts = list(steps), partition(steps, parts)
+        while self._agenda:
             self._add_loners()
             self._add_strands()
 
     def _add_loners(self) -> None:
         """Take the steps that are ready and would start no strand, since others may be waiting for them."""
-        for number in list(self._waiting):
+        for number in self._agenda:
             cut = self._cuts[number]
-            is_small = cut is None or math.prod(cut.part.shape + cut.part.reduced) * self._parts < _SMALLEST_START
-            if is_small and self._waiting.keys().isdisjoint(self._needs[number]):
-                self.steps.append(self._waiting.pop(number))
+            if cut is None or math.prod(cut.part.extents) * self._parts < _SMALLEST_START:
+                self.steps.append(self._remaining[number])
+                self._agenda.finish(number)
 
     def _add_strands(self) -> None:
-        strand, taken, finished = Strand(), {}, set[int]()
-        for number in self._waiting:
-            cut = self._cuts[number]
-            if self._waiting.keys().isdisjoint(self._needs[number] - finished) and cut and strand.take(cut):
-                taken[number] = cut.total
+        strand, taken, totals = Strand(), list[Step](), dict[int, Kernel]()
+        for number in self._agenda:
+            if (cut := self._cuts[number]) and strand.take(cut):
+                taken.append(self._remaining[number])
                 if cut.total is None:
-                    finished.add(number)
-        if not taken or _cycles(strand.kernels, self._target) < _WORTH_A_HANDOVER:
-            self.steps += map(self._waiting.pop, taken)
-            return
-        self.steps.append(Repeat(1, strand.kernels, self._parts, strand.shifts, strand.straying))
-        for number, total in taken.items():
-            if total is None:
-                del self._waiting[number]
-            else:
-                self._waiting[number] = total
-                self._cuts[number] = next((each for each in options(total, self._parts) if not each.total), None)
+                    self._agenda.finish(number)
+                else:
+                    totals[number] = cut.total
+        if taken and _cycles(strand.kernels, self._target) >= _WORTH_A_HANDOVER:
+            self.steps.append(Repeat(1, strand.kernels, self._parts, strand.shifts, strand.straying))
+            for number, total in totals.items():  # It takes the place of its kernel, so that readers wait for it.
+                self._remaining[number] = total
+                self._cuts[number] = next(iter(options(total, self._parts)), None)
+        else:
+            self.steps += taken
+            for number in totals:
+                self._agenda.finish(number)
 
 
 def _with_own_memory(steps: list[Step]) -> list[Step]:
@@ -108,12 +138,15 @@ def _with_own_memory(steps: list[Step]) -> list[Step]:
 
 
 def _division(buffer: Buffer, step: Step) -> tuple[int, int] | None:
+    """The shift and the number of strands, if each keeps to its own elements of a temporary buffer."""
     if not isinstance(step, Repeat) or step.parts == 1 or buffer in step.straying or buffer.slot is not None:
         return None
     return step.shifts[buffer], step.parts
 
 
 def _moved_to(own: dict[Buffer, Buffer], repeat: Repeat) -> Repeat:
+    """The strands on their `own` buffers, which lack the runs of elements that belong to other strands."""
+
     def moved(access: Access) -> Access:
         if access.buffer not in own:
             return access
@@ -123,5 +156,5 @@ def _moved_to(own: dict[Buffer, Buffer], repeat: Repeat) -> Repeat:
         offset = access.offset // period * shift + access.offset % period
         return Access(own[access.buffer], offset, strides, access.drift // repeat.parts)
 
-    steps = [replace(k, terms=map_accesses(k.terms, moved), body=map_accesses(k.body, moved)) for k in repeat.steps]
-    return replace(repeat, steps=steps, shifts={b: shift for b, shift in repeat.shifts.items() if b not in own})
+    shifts = {buffer: shift for buffer, shift in repeat.shifts.items() if buffer not in own}
+    return replace(repeat, steps=[kernel.with_accesses(moved) for kernel in repeat.steps], shifts=shifts)

@@ -29,7 +29,7 @@ def _blocks(kernel: Kernel, lanes: int, steady: Set[Buffer], cores: int) -> int:
         return math.ceil(2 * run / LONGEST_PLAIN_SUM) if run > LONGEST_PLAIN_SUM else 1
     if kernel.reduction != "dot" or cores == 1:
         return 1
-    extents, rank, factors = kernel.shape + kernel.reduced, len(kernel.shape), accesses_of(kernel.terms)
+    extents, rank, factors = kernel.extents, len(kernel.shape), accesses_of(kernel.terms)
     sizes = {each: min(footprint(each, extents), each.buffer.size) * (each.buffer not in steady) for each in factors}
     # Threads can divide a batch of products as it is, and so too one whose larger factor has a row for each result.
     is_batch = any(all(each.strides[axis] for each in factors) for axis in range(rank))
@@ -39,12 +39,12 @@ def _blocks(kernel: Kernel, lanes: int, steady: Set[Buffer], cores: int) -> int:
     most = min(
         sum(sizes.values()) // (_READS_PER_WRITE * math.prod(kernel.shape)), math.prod(extents) // _SMALLEST_BLOCK
     )
-    return 1 << min(most, _MOST_BLOCKS).bit_length() >> 1
+    return 1 << min(most, _MOST_BLOCKS).bit_length() >> 1  # Rounded down to a power of two.
 
 
 def _stages(kernel: Kernel, size: int) -> list[Kernel]:
     rank, dtype, operation = len(kernel.shape), kernel.terms[-1].dtype, str(kernel.reduction)
-    axes = [Axis(*each) for each in enumerate(kernel.shape + kernel.reduced)]
+    axes = kernel.axes
     count, rest = divmod(axes[rank].extent, size)
     sums = dense((count + (rest > 0), *kernel.shape), dtype)
     within = [axes[rank]._replace(extent=size), *axes[rank + 1 :]]

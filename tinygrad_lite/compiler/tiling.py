@@ -5,7 +5,7 @@ from collections.abc import Set
 from typing import Literal, NamedTuple
 
 from tinygrad_lite.compiler import costs, packing, sums
-from tinygrad_lite.compiler.kernels import UNIT, Axis, Buffer, Kernel, accesses_of
+from tinygrad_lite.compiler.kernels import UNIT, Buffer, Kernel, accesses_of
 from tinygrad_lite.compiler.target import Target
 
 _FIRST_LEVEL_CACHE = 32 * 1024
@@ -59,11 +59,11 @@ def tile(kernel: Kernel, target: Target, steady: Set[Buffer] = frozenset()) -> l
     cycles, column, inner = costs.cheapest(kernel, target, steady)
     if (transposing := _as_transpose(kernel, target)) is not None:
         return [transposing._replace(cycles=cycles)]
-    lanes = 1 if inner is None else target.lanes(kernel.terms[-1].dtype, (kernel.shape + kernel.reduced)[inner])
+    lanes = 1 if inner is None else target.lanes(kernel.terms[-1].dtype, kernel.extents[inner])
     if stages := sums.in_blocks(kernel, lanes, steady, target.cores):
         return [each for stage in stages for each in tile(stage, target, steady)]
     kernel = _arranged(kernel, column, inner)
-    lane_axis = len(kernel.shape) - 1 if inner is None else len(kernel.shape + kernel.reduced) - 1
+    lane_axis = len(kernel.shape) - 1 if inner is None else len(kernel.extents) - 1
     shaping = _tiled_plainly if kernel.reduction is None else _tiled_along if inner is None else _tiled_across
     before: list[Kernel] = []
     rest: list[Kernel] = []
@@ -96,8 +96,7 @@ def _arranged(kernel: Kernel, column: int, inner: int | None) -> Kernel:
 
 
 def _with_last(kernel: Kernel, row: int | None, column: int, inner: int | None = None) -> Kernel:
-    axes = [Axis(*each) for each in enumerate(kernel.shape + kernel.reduced)]
-    outer, reduced = axes[: len(kernel.shape)], axes[len(kernel.shape) :]
+    outer, reduced = kernel.axes[: len(kernel.shape)], kernel.axes[len(kernel.shape) :]
     batch = [axis for axis in outer if axis.source not in (row, column)]
     reduced.sort(key=lambda axis: axis.source == inner)
     return kernel.with_axes([*batch, UNIT if row is None else outer[row], outer[column]], reduced)

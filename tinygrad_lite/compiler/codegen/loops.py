@@ -39,7 +39,7 @@ class _Emitter:
         if self.kernel.reduction:
             self.sums = self.builder.emit(f"alloca [{self.scratch.buffer.bytes} x i8], align 64")
         if tiled.split is not None:
-            self.range = self._share()
+            self.range = self._share(tiled.split)
         if tiled.errand is not None:
             self.run_errand = self._errand()
         last = [self.column, self.row] if tiled.columns_outermost else [self.row, self.column]
@@ -54,23 +54,23 @@ class _Emitter:
         places = {a: self.builder.offset("%arguments", INT64, a.buffer.slot or 0) for a in self.kernel.accesses}
         return {access: self.builder.emit(f"load ptr, ptr {place}") for access, place in places.items()}
 
-    def _share(self) -> tuple[str, str]:
+    def _share(self, axis: int) -> tuple[str, str]:
         """This thread's range of strips along the split axis."""
-        emit, strips = self.builder.emit, self.tiled.strips(self.tiled.split or 0)
+        emit, strips = self.builder.emit, self.tiled.strips(axis)
         start = emit(f"mul i64 %part, {strips}")
         stop = emit(f"add i64 {start}, {strips}")
         return emit(f"udiv i64 {start}, %parts"), emit(f"udiv i64 {stop}, %parts")
 
     def _errand(self) -> Callable[[], None]:
-        """What emits a call for the errand's next part. Its address and its arguments follow our own."""
+        """What emits a call for the next part of the errand, whose address and arguments follow the kernel's."""
         builder, count = self.builder, len(self.kernel.accesses)
         tiles = math.prod(map(self.tiled.strips, range(len(self.kernel.shape))))
         function = builder.emit(f"load ptr, ptr {builder.offset('%arguments', INT64, count)}")
         arguments, counter = builder.offset("%arguments", INT64, count + 1), builder.emit("alloca i64")
-        first = Register(self.range[0], INT64) if self.tiled.split is not None else constant(0, INT64)
-        builder.store(
-            counter, builder.value(f"mul {first}, {tiles // self.tiled.strips(self.tiled.split or 0)}", INT64, 1), 1
-        )
+        first = constant(0, INT64)
+        if self.tiled.split is not None:  # Each thread does the parts that go with its own tiles.
+            first = builder.value(f"mul i64 {self.range[0]}, {tiles // self.tiled.strips(self.tiled.split)}", INT64, 1)
+        builder.store(counter, first, 1)
 
         def call() -> None:
             part = builder.load(counter, INT64, 1, 1)

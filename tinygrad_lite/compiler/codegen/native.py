@@ -12,13 +12,13 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
 from tinygrad_lite.compiler.codegen.driver import driver_source
 from tinygrad_lite.compiler.codegen.loops import emit_kernel
-from tinygrad_lite.compiler.kernels import Access, Buffer, Kernel, map_accesses
+from tinygrad_lite.compiler.kernels import Access, Buffer, Kernel
 from tinygrad_lite.compiler.target import Target
 from tinygrad_lite.compiler.tiling import Tiled
 
@@ -129,8 +129,6 @@ def driver(target: Target) -> Driver:
 
 def _abstract(tiled: Tiled, describe: Callable[[int, Access], object]) -> Tiled:
     """A kernel with each access described by its place among the arguments, and not by its buffer."""
-    described = {access: describe(place, access) for place, access in enumerate(tiled.kernel.accesses)}.__getitem__
-    kernel = tiled.kernel
-    terms, body = map_accesses(kernel.terms, described), map_accesses(kernel.body, described)
-    errand = tiled.errand and _ANY_ERRAND
-    return tiled._replace(kernel=replace(kernel, terms=terms, body=body), cycles=0, parts=1, errand=errand)
+    described = {access: describe(place, access) for place, access in enumerate(tiled.kernel.accesses)}
+    kernel = tiled.kernel.with_accesses(described.__getitem__)
+    return tiled._replace(kernel=kernel, cycles=0, parts=1, errand=tiled.errand and _ANY_ERRAND)

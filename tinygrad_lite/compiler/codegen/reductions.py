@@ -82,11 +82,15 @@ class Reducer:
 
         The processor would follow several slow streams at once too late.
         """
-        kernel, ahead = self.kernel, {}
-        for access in accesses_of(kernel.terms) if kernel.reduction == "dot" and all(kernel.reduced) else ():
-            size = footprint(access, kernel.shape + kernel.reduced) * access.buffer.dtype.itemsize
-            if size >= LARGE_FACTOR and access.strides[self.row :] == (kernel.reduced[0], 0, 1):
-                sweep = Access(access.buffer, height * kernel.reduced[0], (*access.strides[:-1], height))
+        kernel = self.kernel
+        if kernel.reduction != "dot" or not all(kernel.reduced):
+            return {}
+        length, ahead = kernel.reduced[0], {}
+        for access in accesses_of(kernel.terms):
+            is_large = footprint(access, kernel.extents) * access.buffer.dtype.itemsize >= LARGE_FACTOR
+            has_consecutive_rows = access.strides[self.row :] == (length, 0, 1)
+            if is_large and has_consecutive_rows:
+                sweep = Access(access.buffer, height * length, (*access.strides[:-1], height))
                 ahead[sweep] = self.builder.offset(cursor[access], access.buffer.dtype, sweep.offset)
         return ahead
 
