@@ -14,8 +14,10 @@ import numpy as np
 
 from tinygrad_lite.errors import Line, user_line
 from tinygrad_lite.jit.caches import is_cache, is_cached_property, remembered
+from tinygrad_lite.jit.classes import unpatched
 from tinygrad_lite.jit.conditions import Condition, conjunction
 from tinygrad_lite.jit.reach import Reach
+from tinygrad_lite.jit.variables import member_of
 
 # Up to this many items of a container are checked one by one, which is quicker than starting a loop.
 _FEW = 12
@@ -30,6 +32,7 @@ class Guard:
         self._values = [variable.get() for variable in reach.variables]
         self._contents = [_contents(array) for _, array in reach.arrays]
         self._names = [set(vars(owner)) for _, owner in reach.namespaces]
+        self._members = {kind: dict(vars(kind)) for kind in reach.own_classes}
         self.conditions = list(self._conditions())
         self.user_code, self.tensors = reach.user_code, reach.tensors
         self._check: Callable[[], bool] | None = None
@@ -65,6 +68,7 @@ class Guard:
                 yield "next(reversed({})) is {}", vars(owner), next(reversed(vars(owner)))
         for (_, array), contents in zip(reach.arrays, self._contents, strict=True):
             yield "{}({}) == {}", _contents, array, contents
+        yield from unpatched(self._members)
         for reading in reach.readings:
             yield "{}() == {}", reading, reading()
         for function in reach.memoized:  # It may remember more, but what it has dropped may come out differently.
@@ -91,6 +95,11 @@ class Guard:
             yield name, functools.partial(_undo_additions, owner, names)
         for (name, array), contents in zip(reach.arrays, self._contents, strict=True):
             yield name, functools.partial(_undo_array, array, contents)
+        for kind, members in self._members.items():
+            yield kind.__name__, functools.partial(_undo_additions, kind, set(members))
+            for name, value in members.items():
+                variable = member_of(kind, name)
+                yield variable.name, functools.partial(_undo_variable, variable.get, variable.set, value)
         for name, generator in reach.generators:
             get, put = _state_accessors(generator)
             yield name, functools.partial(_undo_generator, get, put, get())

@@ -5,15 +5,12 @@ buffer beside its model without being traced again at every step.
 """
 
 import abc
+import argparse
 import array
-import contextlib
 import contextvars
-import dis
 import functools
-import gc
 import io
 import itertools
-import keyword
 import logging
 import operator
 import os
@@ -23,40 +20,30 @@ import sys
 import threading
 import types
 import weakref
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
-from typing import Any, NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from typing import Any
 
 import numpy as np
 
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.jit.caches import MEMOIZED, is_derived, remembered
-from tinygrad_lite.jit.conditions import Condition
+from tinygrad_lite.jit.mentions import Mentions, global_names, nested, uses
+from tinygrad_lite.jit.variables import MISSING, Variable, attribute_of, entry_of, is_identifier, member_of
+from tinygrad_lite.jit.wrappers import wrapped
 from tinygrad_lite.ops.primitive import Operand
 from tinygrad_lite.state import Cell
 
-MISSING = object()
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype)
 _CONTAINERS = (dict, list, set, deque, tuple, frozenset)
 _BUFFERS = (bytearray, memoryview, array.array)
-_METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, staticmethod, classmethod)
+_RECORDS = (types.SimpleNamespace, argparse.Namespace)
 _CONSUMED = (Iterator, queue.Queue, queue.SimpleQueue)
 # Objects from these packages, such as a sparse matrix or a fitted scaler, compute from the arrays that they hold.
 _NUMERICAL = {"numpy", "scipy", "sklearn"}
 _NUMERICAL_PARTS = (np.ndarray, np.generic, int, float, types.FunctionType)
 # Code from these packages is taken to keep no state of its own that a trace depends on.
 _TRUSTED = sys.stdlib_module_names | _NUMERICAL | {"tinygrad_lite", "pandas"}
-# With these, code can read attributes that it does not name.
-_REFLECTION = {"getattr", "vars", "__dict__", "globals", "eval", "asdict", "astuple", "attrgetter", "__getattribute__"}
-
-
-class Variable(NamedTuple):
-    """A place that holds one value, or MISSING. `shortcut` reads it more quickly, but may raise if it is gone."""
-
-    name: str
-    get: Callable[[], Any]
-    set: Callable[[Any], object]
-    shortcut: Condition | None = None
 
 
 class Reach:
@@ -73,10 +60,13 @@ class Reach:
         self.iterators: list[str] = []
         self.tensors: list[Tensor] = []
         self.user_code: list[types.CodeType] = []
-        self._names: set[str] = set()
+        self.own_classes: list[type] = []  # The library's, which are watched as wholes.
+        self._mentions = Mentions()
         self._user_packages: set[str] = set()
-        self._reflects = False
-        self._classes: set[int] = set()
+        self._classes: dict[int, type] = {}
+        self._own_modules: list[types.ModuleType] = []
+        self._records: list[Any] = []
+        self._searched: set[int] = set()  # The classes whose subclasses are watched.
         self._seen: dict[int, Any] = {}
         self._queue = deque((getattr(root, "__name__", type(root).__name__), root) for root in roots)
         self._unnamed: list[tuple[str, Variable, bool]] = []
@@ -90,16 +80,48 @@ class Reach:
                 if not _is_atom(value) and id(value) not in self._seen:
                     self._seen[id(value)] = value
                     self._visit(name, value)
-            waiting, self._unnamed = self._unnamed, []
-            for offer in waiting:
-                self._offer(*offer)
+            self._reconsider()
+
+    def _reconsider(self) -> None:
+        """Take up what was passed over, as far as the code found since then may use it."""
+        mentions, waiting, self._unnamed = self._mentions, self._unnamed, []
+        if mentions.compares and self._may_compare_records():
+            mentions.names.update(*map(vars, self._records))
+        for offer in waiting:
+            self._offer(*offer)
+        for module in self._own_modules:
+            for name in mentions.user_names & vars(module).keys():
+                if isinstance(value := vars(module)[name], (type, types.ModuleType)) and _is_ours(value):
+                    self._enqueue_new(name, value)
+        for kind in self._classes.values():
+            if mentions.constructs and self._is_users(kind.__module__):
+                self._enqueue_new(kind.__name__, kind)
+            if "__subclasses__" in mentions.names and (_is_ours(kind) or self._is_users(kind.__module__)):
+                self._watch_subclasses(kind)
+
+    def _enqueue_new(self, name: str, value: Any) -> None:
+        if id(value) not in self._seen:
+            self._queue.append((name, value))
+
+    def _may_compare_records(self) -> bool:
+        """`==` reads all attributes of two namespaces, in code that is not followed. One may be made on the spot."""
+        makers = {"SimpleNamespace", "Namespace", "copy", "deepcopy"}
+        may_make = self._mentions.constructs or not makers.isdisjoint(self._mentions.user_names)
+        return len(self._records) > 1 or may_make or any(id(kind) in self._seen for kind in _RECORDS)
+
+    def _watch_subclasses(self, kind: type) -> None:
+        if id(kind) not in self._searched:
+            self._searched.add(id(kind))
+            subclasses: Callable[[], list[type]] = functools.partial(type.__subclasses__, kind)
+            self.readings.add(subclasses)
+            self._queue.extend((each.__name__, each) for each in subclasses())
 
     def _visit(self, name: str, value: Any) -> None:
         if type(value) in weakref.ProxyTypes:  # Only a bound method gives away what a proxy stands for.
             self._queue.append((name, getattr(value.__repr__, "__self__", None)))
         elif isinstance(value, Tensor):
             self.tensors.append(value)
-            self.variables.append(_attribute(f"{name}.requires_grad", value, "_node"))
+            self.variables.append(attribute_of(f"{name}.requires_grad", value, "_node"))
             self._visit_if_users(name, value)
         elif isinstance(value, Operand):
             pass  # A traced value never changes.
@@ -109,8 +131,7 @@ class Reach:
             self._visit_class(value)
             self._visit_constructor(value)
         elif isinstance(value, types.ModuleType):
-            if _package(value.__name__) not in _TRUSTED - {"os"}:
-                self._offer_all(name, vars(value), value)
+            self._visit_module(name, value)
         elif isinstance(value, (np.random.Generator, np.random.RandomState, random.Random)):
             self.generators.append((name, value))
         elif isinstance(value, _BUFFERS) or hasattr(type(value), "__array__"):
@@ -118,24 +139,30 @@ class Reach:
         elif isinstance(value, _CONSUMED) and not isinstance(value, io.IOBase):
             self.iterators.append(name)
         elif isinstance(value, (operator.attrgetter, operator.methodcaller)):
-            self._reflects = True
+            self._mentions.reflects = True
         elif isinstance(value, MEMOIZED):
             self._visit_memoized(name, value)
         elif not _is_only_cells(value):
             if isinstance(value, _CONTAINERS):
                 self._visit_container(name, value)
             if type(value) not in _CONTAINERS:
-                self._queue.extend((name, each) for each in _wrapped(value))
+                self._queue.extend((name, each) for each in wrapped(value))
                 self._visit_object(name, value)
+
+    def _visit_module(self, name: str, module: types.ModuleType) -> None:
+        if _is_ours(module):
+            self._own_modules.append(module)
+        elif _package(module.__name__) not in _TRUSTED - {"os"}:
+            self._offer_all(name, vars(module), module)
 
     def _visit_array(self, name: str, value: Any) -> None:
         self.arrays.append((name, value))
         if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-            self._watch(_attribute(f"{name}.mask", value, "_mask"))
+            self._watch(attribute_of(f"{name}.mask", value, "_mask"))
         if isinstance(value, np.ndarray) and value.dtype == object:
             self._queue.extend((name, item) for item in value.flat)
         if hasattr(type(value), "axes"):  # The labels of a frame never change, but may be replaced.
-            self.variables += [_attribute(f"{name}.{labels}", value, labels) for labels in ("index", "columns")]
+            self.variables += [attribute_of(f"{name}.{labels}", value, labels) for labels in ("index", "columns")]
             self._queue.append((f"{name}.attrs", getattr(value, "attrs", None)))
         self._visit_if_users(name, value)
 
@@ -152,34 +179,30 @@ class Reach:
             self._visit_object(name, value)
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        codes = list(_nested(function.__code__))
+        codes = list(nested(function.__code__))
         names = {name for code in codes for name in code.co_names}
-        self._names |= names
+        self._mentions.names |= names
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if is_derived(function, name):
                 self.readings.add(abc.get_cache_token)  # Dispatch also depends on what abstract classes have adopted.
             else:
-                self._watch(_attribute(name, cell, "cell_contents"))
+                self._watch(attribute_of(name, cell, "cell_contents"))
         if function is os.getenv:
             self._queue.append(("os.environ", os.environ))
         if not self._is_users(function.__globals__.get("__name__")):
             return
         self.user_code += codes
-        self._reflects |= not names.isdisjoint(_REFLECTION) or _uses(codes, "MATCH_CLASS")
-        texts = {each for code in codes for each in code.co_consts if isinstance(each, str) and "globals" in names}
-        # A global that does not exist yet may come to hide a builtin, or be assigned by the function itself.
-        named = {
-            each.argval for code in codes for each in dis.get_instructions(code) if each.opname.endswith("_GLOBAL")
-        }
-        for name in names & function.__globals__.keys() | texts | named:
-            self._watch(_entry(name, function.__globals__, name))
-        if _uses(codes, "IMPORT_NAME"):  # Then its modules are not globals.
+        for code in codes:
+            self._mentions.read(code)
+        for name in names & function.__globals__.keys() | global_names(codes):
+            self._watch(entry_of(name, function.__globals__, name))
+        if uses(codes, "IMPORT_NAME"):  # Then its modules are not globals.
             self._visit_imports(names, function.__globals__.get("__package__") or "")
         if function.__name__ in names.union(function.__code__.co_freevars):  # It may give itself new attributes.
             self.namespaces.append((function.__name__, function))
         for part in ("__code__", "__defaults__", "__kwdefaults__"):  # A notebook's autoreload replaces them in place.
             if getattr(function, part):
-                self._watch(_attribute(f"{function.__name__}.{part}", function, part))
+                self._watch(attribute_of(f"{function.__name__}.{part}", function, part))
         self._offer_all(function.__name__, vars(function), function)
 
     def _visit_imports(self, names: set[str], package: str) -> None:
@@ -194,25 +217,38 @@ class Reach:
     def _visit_class(self, kind: type) -> None:
         if id(kind) in self._classes:
             return
-        self._classes.add(id(kind))
+        self._classes[id(kind)] = kind
         for other in (*kind.__bases__, type(kind)):
             self._visit_class(other)
-        if _package(kind.__module__) == "tinygrad_lite":
-            for member in vars(kind).values():
-                self._names.update(getattr(getattr(member, "__code__", None), "co_names", ()))
+        if _is_ours(kind):
+            self._visit_own_class(kind)
         elif self._is_users(kind.__module__):
             for name in vars(kind).keys() - {"__init__", "__dict__", "__weakref__", "__doc__", "__annotations__"}:
                 if not is_derived(kind, name):
-                    self._offer(name, _member(kind, name))
+                    self._offer(name, member_of(kind, name))
             self.namespaces.append((kind.__name__, kind))
             if isinstance(kind, abc.ABCMeta):
                 self.readings.add(abc.get_cache_token)
 
+    def _visit_own_class(self, kind: type) -> None:
+        """Our own methods keep no state, but what a user has put in their place may."""
+        for member in vars(kind).values():
+            self._mentions.names.update(getattr(getattr(member, "__code__", None), "co_names", ()))
+        if issubclass(kind, tuple):  # Python writes the methods of a named tuple.
+            return
+        self.own_classes.append(kind)
+        for name, member in vars(kind).items():
+            for part in wrapped(member) or [member]:
+                # `functools.wraps` copies `__module__`, so only its globals tell whose a function is.
+                home = getattr(part, "__globals__", {}).get("__name__")
+                if _package(home) not in _TRUSTED and (callable(part) or not name.startswith("__")):
+                    self._queue.append((f"{kind.__name__}.{name}", part))
+
     def _visit_constructor(self, kind: type) -> None:
-        """A class that is held may be called. For a mere instance this is left out, as it mentions every attribute."""
+        """A class that is held may be called. Not so that of any instance, as a constructor names every attribute."""
         for base in kind.__mro__:
             if "__init__" in vars(base) and self._is_users(base.__module__):
-                self._watch(_member(base, "__init__"))
+                self._watch(member_of(base, "__init__"))
 
     def _visit_container(self, name: str, container: Any) -> None:
         if not isinstance(container, (tuple, frozenset)):
@@ -225,7 +261,13 @@ class Reach:
     def _visit_object(self, name: str, value: Any) -> None:
         kind = type(value)
         self._visit_class(kind)
-        if isinstance(value, logging.Logger):
+        if isinstance(value, _RECORDS):
+            self._records.append(value)
+        elif isinstance(value, types.BuiltinMethodType):
+            self._mentions.read_builtin(value)
+        elif isinstance(value, classmethod):  # It is handed the class.
+            self._mentions.constructs = True
+        elif isinstance(value, logging.Logger):
             self.readings.add(value.getEffectiveLevel)
         attributes = getattr(value, "__dict__", None)
         if isinstance(value, contextvars.ContextVar):
@@ -241,7 +283,7 @@ class Reach:
                 vars(base).items() if "__slots__" in vars(base) and self._is_users(base.__module__) else ()
             ):
                 if isinstance(member, types.MemberDescriptorType):
-                    self._offer(slot, _attribute(f"{name}.{slot}", value, slot))
+                    self._offer(slot, attribute_of(f"{name}.{slot}", value, slot))
 
     def _is_users(self, module: str | None) -> bool:
         """Whether to follow a module's code. Of installed packages, only those that build on this library are."""
@@ -261,8 +303,8 @@ class Reach:
         if (is_plain and module != "builtins") or everything:
             self.namespaces.append((name, owner))
         for attribute, value in list(attributes.items()):
-            variable = _entry(f"{name}.{attribute}", attributes, attribute)
-            if not hasattr(type(owner), attribute) and _is_identifier(attribute):
+            variable = entry_of(f"{name}.{attribute}", attributes, attribute)
+            if not hasattr(type(owner), attribute) and is_identifier(attribute):
                 variable = variable._replace(shortcut=(f"{{}}.{attribute}", owner))
             is_data = _package(module) in _NUMERICAL and isinstance(value, _NUMERICAL_PARTS)
             if everything or is_data or _holds_cells(value):  # Parameters are found by walking, whatever their names.
@@ -271,7 +313,7 @@ class Reach:
                 self._offer(attribute, variable, is_plain)
 
     def _offer(self, attribute: str, variable: Variable, is_plain: bool = True) -> None:
-        if (self._reflects and is_plain) or attribute in self._names or attribute.startswith("__"):
+        if (self._mentions.reflects and is_plain) or attribute in self._mentions.names or attribute.startswith("__"):
             self._watch(variable)
         else:
             self._unnamed.append((attribute, variable, is_plain))
@@ -291,42 +333,10 @@ def _is_atom(value: Any) -> bool:
     return isinstance(value, _ATOMS) and not hasattr(value, "__dict__") and not isinstance(value, np.void)
 
 
-def _uses(codes: list[types.CodeType], instruction: str) -> bool:
-    return any(dis.opmap[instruction] in code.co_code[::2] for code in codes)
-
-
 def _is_ours(value: Any) -> bool:
     if isinstance(value, (type, types.FunctionType)):
         return _package(value.__module__) == "tinygrad_lite"
     return isinstance(value, types.ModuleType) and _package(value.__name__) == "tinygrad_lite"
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _nested(constant)
-
-
-def _wrapped(value: Any) -> list[Any]:
-    """What a bound method, a partial function or the like passes its calls on to."""
-    if isinstance(value, (functools.partial, functools.partialmethod)):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, _METHODS):
-        return [getattr(value, "__func__", None), getattr(value, "__self__", None)]
-    if isinstance(value, property):
-        return [value.fget, value.fset]
-    if isinstance(value, functools.cached_property):
-        return [value.func]
-    if isinstance(value, functools.singledispatchmethod):
-        return [value.dispatcher]
-    if isinstance(value, defaultdict):
-        return [value.default_factory]
-    if isinstance(value, np.ufunc):  # `np.frompyfunc` makes one from a Python function.
-        return list(filter(callable, gc.get_referents(value)))
-    if isinstance(value, (MappingView, types.MappingProxyType)):
-        return gc.get_referents(value)
-    return [value()] if isinstance(value, weakref.ref) else []
 
 
 def _holds_cells(value: Any, depth: int = 3) -> bool:
@@ -348,40 +358,3 @@ def _is_only_cells(value: Any) -> bool:
 
 def _label(key: Any) -> str:
     return repr(key) if isinstance(key, _ATOMS) else "…"
-
-
-def _is_identifier(name: str) -> bool:
-    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-
-
-def _entry(name: str, namespace: dict[str, Any], key: str) -> Variable:
-    def put(value: Any) -> None:
-        namespace[key] = value
-        if value is MISSING:
-            del namespace[key]
-
-    shortcut = ("{}[{}]", namespace, key) if key in namespace else ("{}.get({}, {})", namespace, key, MISSING)
-    return Variable(name, functools.partial(namespace.get, key, MISSING), put, shortcut)
-
-
-def _member(kind: type, name: str) -> Variable:
-    getter = functools.partial(vars(kind).get, name, MISSING)  # `getattr` would run a descriptor.
-    return Variable(f"{kind.__name__}.{name}", getter, functools.partial(setattr, kind, name))
-
-
-def _attribute(name: str, owner: Any, attribute: str) -> Variable:
-    def get() -> Any:
-        with contextlib.suppress(AttributeError, ValueError):
-            return getattr(owner, attribute)
-        return MISSING
-
-    # A closure cell that is not yet filled raises ValueError, and so needs the slower getter.
-    getter = get if get() is MISSING else functools.partial(getattr, owner, attribute, MISSING)
-    shortcut = (f"{{}}.{attribute}", owner) if _is_identifier(attribute) and getter is not get else None
-
-    def put(value: Any) -> None:
-        setattr(owner, attribute, value)
-        if value is MISSING:
-            delattr(owner, attribute)
-
-    return Variable(name, getter, put, shortcut)
