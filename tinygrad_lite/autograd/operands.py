@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lite.ops.arithmetic import astype, cast
+from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Operand, Value
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 PYTHON_NUMBERS = frozenset([float, int, bool])
+_PLAIN = PYTHON_NUMBERS | {np.ndarray, list, tuple, *np.sctypeDict.values()}
 
 
 def check_dtype(dtype: np.dtype[Any]) -> None:
@@ -19,15 +21,18 @@ def check_dtype(dtype: np.dtype[Any]) -> None:
         raise TypeError(f"Tensors hold real numbers or booleans, not {dtype}. Convert the data to a float dtype first.")
 
 
-def own_array(data: Any, dtype: DTypeLike | None = None) -> Value:
-    """A copy of `data` that nobody else can change."""
+def own_array(data: Any, dtype: DTypeLike | None = None, is_operand: bool = False) -> Value:
+    """A copy of `data` that nobody else can change. An operand is not converted if it has its own arithmetic."""
     is_usual = type(data) is np.ndarray and (data.dtype is FLOAT32 or data.dtype is FLOAT64)
     if is_usual and (dtype is None or dtype is data.dtype):
         return data.copy("K")
     if isinstance(data, Operand):
         return data if dtype is None else cast(data, dtype=np.dtype(dtype))
-    if isinstance(data, np.ma.MaskedArray):
-        raise TypeError("A Tensor cannot keep the mask of a masked array. Pass array.filled(value) instead.")
+    if type(data) not in _PLAIN:
+        if is_operand:
+            refuse_foreign(data)
+        if isinstance(data, np.ma.MaskedArray):
+            raise TypeError("A Tensor cannot keep the mask of a masked array. Pass array.filled(value) instead.")
     array = np.array(data)
     if array.dtype == object and dtype is not None:
         array = array.astype(dtype)

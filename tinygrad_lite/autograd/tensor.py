@@ -188,7 +188,7 @@ class Tensor(Conversions):
                 has_parent = has_parent or operand._node is not None
             else:
                 # The caller may refill an array before `backward` reads it.
-                values.append(operand if type(operand) in PYTHON_NUMBERS else own_array(operand))
+                values.append(operand if type(operand) in PYTHON_NUMBERS else own_array(operand, None, True))
                 parents.append(None)
 
         # In a trace some values are symbolic, and have to be dispatched on in turn.

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, from_ufunc, implements
 
 _BOOL, _BITS = np.dtype(bool), {np.dtype(np.float32): np.dtype(np.int32), np.dtype(np.float64): np.dtype(np.int64)}
@@ -123,4 +124,5 @@ def positive(x: Value, /) -> Value:
 
 @implements(np.float_power)
 def float_power(a: Value, b: Value, /) -> Value:
+    refuse_foreign(a, b)
     return power(astype(a, np.float64), astype(b, np.float64))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tinygrad_lite.ops.arithmetic import as_inexact, astype, select, stop_gradient
+from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Value, from_ufunc, implements
 from tinygrad_lite.ops.shapes import as_arrays
 
@@ -27,16 +28,19 @@ right_shift = from_ufunc(np.right_shift)
 
 @implements(np.logical_and)
 def logical_and(a: Value, b: Value, /) -> Value:
+    refuse_foreign(a, b)
     return bitwise_and(astype(a, bool), astype(b, bool))
 
 
 @implements(np.logical_or)
 def logical_or(a: Value, b: Value, /) -> Value:
+    refuse_foreign(a, b)
     return bitwise_or(astype(a, bool), astype(b, bool))
 
 
 @implements(np.logical_xor)
 def logical_xor(a: Value, b: Value, /) -> Value:
+    refuse_foreign(a, b)
     return bitwise_xor(astype(a, bool), astype(b, bool))
 
 

@@ -1,5 +1,6 @@
 """What makes a Tensor and a symbolic array behave like a NumPy array: operators, methods and NumPy's protocols."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_lite import trees
 from tinygrad_lite.ops import (
     arithmetic,
     hints,
@@ -24,18 +26,35 @@ from tinygrad_lite.ops import (
     sorting,
     statistics,
 )
-from tinygrad_lite.ops.primitive import OVERRIDES, Operand, Primitive, Shape, Value
+from tinygrad_lite.ops.foreign import ForeignOperandError, deferred, is_foreign
+from tinygrad_lite.ops.primitive import OVERRIDES, Operand, Shape, Value
 from tinygrad_lite.ops.updates import Updater
 
 Arguments = ParamSpec("Arguments")
 
 
-def _operator(primitive: Primitive) -> Callable[[Any, Value], Any]:
-    return lambda self, other: primitive(self, other)
+def _operator(function: Callable[[Value, Value], Any]) -> Callable[[Any, Value], Any]:
+    def method(self: Any, other: Value) -> Any:
+        try:
+            return function(self, other)
+        except ForeignOperandError:
+            return deferred(_ufunc_of(function), self, other)
+
+    return method
 
 
-def _reflected(primitive: Primitive) -> Callable[[Any, Value], Any]:
-    return lambda self, other: primitive(other, self)
+def _reflected(function: Callable[[Value, Value], Any]) -> Callable[[Any, Value], Any]:
+    def method(self: Any, other: Value) -> Any:
+        try:
+            return function(other, self)
+        except ForeignOperandError:
+            return deferred(_ufunc_of(function), other, self)
+
+    return method
+
+
+def _ufunc_of(function: Callable[..., Any]) -> np.ufunc:
+    return next(ufunc for ufunc, ours in OVERRIDES.items() if ours is function and isinstance(ufunc, np.ufunc))
 
 
 def _no_arguments(x: Value) -> Any:
@@ -73,7 +92,12 @@ class ArrayMethods(Operand):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Value, **options: Any) -> Any:
         if not options and method == "__call__" and (override := OVERRIDES.get(ufunc)) is not None:
-            return override(*operands)
+            try:
+                return override(*operands)
+            except ForeignOperandError:
+                return NotImplemented
+        if any(is_foreign(type(operand)) for operand in (*operands, *options.get("out", ()))):
+            return NotImplemented
         if method == "at" or "out" in options:
             raise TypeError(
                 f"np.{ufunc.__name__} cannot write in place (out=, or `array += tensor`) when given a Tensor. "
@@ -88,12 +112,17 @@ class ArrayMethods(Operand):
     def __array_function__(
         self, function: Callable[..., Any], types: Any, arguments: tuple[Any, ...], options: dict[str, Any]
     ) -> Any:
+        if len(types) > 1 and _has_foreign(tuple(types)):
+            return NotImplemented
         override = OVERRIDES.get(function)
         if override is None:
             return self._without_rule(function, arguments, options)
         if "out" in options and options["out"] is None:
             del options["out"]
         try:
+            return override(*arguments, **options)
+        except ForeignOperandError:  # It has rules for ufuncs only, so NumPy's other functions convert it.
+            arguments, options = trees.map_leaves(_converted, (arguments, options))
             return override(*arguments, **options)
         except TypeError:
             _check_arguments(function.__name__, override, arguments, options)
@@ -161,19 +190,10 @@ class ArrayMethods(Operand):
     def __pow__(self, exponent: Value) -> Any:
         if type(exponent) is int and exponent == 2:
             return arithmetic.square(self)
-        return arithmetic.power(self, exponent)
-
-    def __divmod__(self, other: Value) -> Any:
-        return rounding.divmod(self, other)
-
-    def __rdivmod__(self, other: Value) -> Any:
-        return rounding.divmod(other, self)
-
-    def __matmul__(self, other: Value) -> Any:
-        return products.matmul(self, other)
-
-    def __rmatmul__(self, other: Value) -> Any:
-        return products.matmul(other, self)
+        try:
+            return arithmetic.power(self, exponent)
+        except ForeignOperandError:
+            return deferred(np.power, self, exponent)
 
     def __neg__(self) -> Any:
         return arithmetic.negative(self)
@@ -188,10 +208,16 @@ class ArrayMethods(Operand):
         return logic.invert(self)
 
     def __eq__(self, other: object) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else logic.equal(self, other)
+        try:
+            return NotImplemented if other is None or isinstance(other, str) else logic.equal(self, other)
+        except ForeignOperandError:
+            return deferred(np.equal, self, other)
 
     def __ne__(self, other: object) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else logic.not_equal(self, other)
+        try:
+            return NotImplemented if other is None or isinstance(other, str) else logic.not_equal(self, other)
+        except ForeignOperandError:
+            return deferred(np.not_equal, self, other)
 
     __hash__ = object.__hash__
     __add__, __radd__ = _operator(arithmetic.add), _reflected(arithmetic.add)
@@ -205,6 +231,8 @@ class ArrayMethods(Operand):
     __xor__, __rxor__ = _operator(logic.bitwise_xor), _reflected(logic.bitwise_xor)
     __lshift__, __rlshift__ = _operator(logic.left_shift), _reflected(logic.left_shift)
     __rshift__, __rrshift__ = _operator(logic.right_shift), _reflected(logic.right_shift)
+    __divmod__, __rdivmod__ = _operator(rounding.divmod), _reflected(rounding.divmod)
+    __matmul__, __rmatmul__ = _operator(products.matmul), _reflected(products.matmul)
     __rpow__ = _reflected(arithmetic.power)
     __lt__, __le__ = _operator(logic.less), _operator(logic.less_equal)
     __gt__, __ge__ = _operator(logic.greater), _operator(logic.greater_equal)
@@ -248,6 +276,15 @@ class ArrayMethods(Operand):
 
 for _name in hints.METHODS:
     setattr(ArrayMethods, _name, hints.missing_method(_name))
+
+
+@functools.lru_cache(maxsize=64)
+def _has_foreign(types: tuple[type, ...]) -> bool:
+    return any(is_foreign(kind, "__array_function__") for kind in types)
+
+
+def _converted(value: Value) -> Value:
+    return np.asarray(value) if is_foreign(type(value)) else value
 
 
 def _check_arguments(

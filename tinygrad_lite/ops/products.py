@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_lite.errors import ShapeError
+from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Operand, Part, Primitive, Shape, Value, implements
 from tinygrad_lite.ops.reductions import summed
 from tinygrad_lite.ops.shapes import as_arrays, joined, moveaxis, permuted, ravel, reshaped, squeeze, stack, with_rank
@@ -64,6 +65,7 @@ def affine(x: Value, weight: Value, bias: Value | None) -> Value:
 @implements(np.matmul, np.linalg.matmul)
 def matmul(a: Value, b: Value, /) -> Value:
     if not (isinstance(a, (Operand, np.ndarray)) and isinstance(b, (Operand, np.ndarray))):
+        refuse_foreign(a, b)
         a, b = as_arrays(a, b)
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
@@ -122,16 +124,19 @@ def outer(a: Value, b: Value) -> Value:
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(a: Value, b: Value, /, *, axis: int = -1) -> Value:
+    refuse_foreign(a, b)
     a, b = [moveaxis(each, axis, -1) for each in as_arrays(a, b)]
     return matmul(a[..., None, :], b[..., None])[..., 0, 0]
 
 
 def matvec(matrix: Value, vector: Value, /) -> Value:
+    refuse_foreign(matrix, vector)
     matrix, vector = as_arrays(matrix, vector)
     return matmul(matrix, vector[..., None])[..., 0]
 
 
 def vecmat(vector: Value, matrix: Value, /) -> Value:
+    refuse_foreign(vector, matrix)
     vector, matrix = as_arrays(vector, matrix)
     return matmul(vector[..., None, :], matrix)[..., 0, :]
 
