@@ -15,13 +15,25 @@ LONGEST_BODY = 250
 
 @dataclass(eq=False)
 class _Group:
-    """Steps that have been merged into one. `members` and `ancestors` are sets of step numbers, as bits."""
+    """The steps with some `numbers`, merged into one. `members` and `ancestors` are sets of step numbers, as bits."""
 
     step: Step
-    number: int
+    numbers: list[int]
     members: int
     ancestors: int = 0
     predecessors: set["_Group"] = field(default_factory=set)
+    successors: set["_Group"] = field(default_factory=set)
+
+    def follow(self, earlier: "_Group") -> None:
+        self.predecessors.add(earlier)
+        earlier.successors.add(self)
+
+    def descendants(self) -> set["_Group"]:
+        found, latest = set[_Group](), self.successors
+        while latest:
+            found |= latest
+            latest = {later for group in latest for later in group.successors} - found
+        return found
 
 
 def fuse(steps: list[Step]) -> list[Step]:
@@ -32,20 +44,17 @@ def fuse(steps: list[Step]) -> list[Step]:
 
 def _merged(steps: list[Step]) -> list[Step]:
     steps = [replace(step, steps=_merged(step.steps)) if isinstance(step, Repeat) else step for step in steps]
-    groups: list[_Group] = []
-    homes: list[_Group] = []
+    homes: dict[int, _Group] = {}
     for number, (step, earlier) in enumerate(zip(steps, dependencies(steps), strict=True)):
-        group = _Group(step, number, 1 << number, predecessors={homes[each] for each in earlier})
-        for predecessor in group.predecessors:
+        group = _Group(step, [number], 1 << number)
+        for predecessor in {homes[each] for each in earlier}:
+            group.follow(predecessor)
             group.ancestors |= predecessor.ancestors | predecessor.members
-        homes.append(group)
-        groups.append(group)
         for producer in sorted(group.predecessors, key=lambda each: -each.members):
             if (merged := _try_merge(producer, group)) is not None:
-                groups.remove(producer)
-                _absorb(group, producer, merged, groups)
-                homes = [group if home is producer else home for home in homes]
-    return _schedule(groups)
+                _absorb(group, producer, merged)
+        homes |= dict.fromkeys(group.numbers, group)
+    return _schedule(set(homes.values()))
 
 
 def dependencies(steps: list[Step]) -> list[set[int]]:
@@ -90,15 +99,20 @@ def _try_merge(producer: _Group, consumer: _Group) -> Kernel | None:
     return merge(producer.step, consumer.step)
 
 
-def _absorb(group: _Group, producer: _Group, merged: Kernel, groups: list[_Group]) -> None:
-    group.step, group.number = merged, min(group.number, producer.number)
+def _absorb(group: _Group, producer: _Group, merged: Kernel) -> None:
+    group.step = merged
+    group.numbers += producer.numbers
     group.members |= producer.members
     group.ancestors &= ~group.members
-    group.predecessors = (group.predecessors | producer.predecessors) - {producer}
-    for other in groups:
-        if other is not group and other.ancestors & group.members:
-            other.ancestors |= group.ancestors | group.members
-            other.predecessors = {group if each is producer else each for each in other.predecessors}
+    for earlier in producer.predecessors:
+        earlier.successors.remove(producer)
+        group.follow(earlier)
+    for later in producer.successors:
+        later.predecessors.remove(producer)
+        if later is not group:
+            later.follow(group)
+    for later in group.descendants():
+        later.ancestors |= group.ancestors | group.members
 
 
 def merge(first: Kernel, second: Kernel) -> Kernel | None:
@@ -176,11 +190,11 @@ def _joined(*bodies: tuple[Instruction, ...]) -> tuple[Instruction, ...]:
     return tuple(code)
 
 
-def _schedule(groups: list[_Group]) -> list[Step]:
+def _schedule(groups: set[_Group]) -> list[Step]:
     """Each group as early as its first step stood, after whatever it depends on."""
 
     def latest_first(some: Iterable[_Group]) -> list[_Group]:
-        return sorted(some, key=lambda group: -group.number)
+        return sorted(some, key=lambda group: -min(group.numbers))
 
     done: dict[_Group, Step] = {}
     stack = latest_first(groups)
