@@ -46,7 +46,8 @@ class Tied(nn.Module):
         self.embedding, self.layers = embedding, nn.Sequential(*layers)
 
     def forward(self, tokens):
-        return self.layers(self.embedding(tokens)) @ self.embedding.weight.T
+        scores = self.layers(self.embedding(tokens)) @ self.embedding.weight.T
+        return scores / 10  # Larger ones can make training diverge.
 
 
 def _flag(rng):
