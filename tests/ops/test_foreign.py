@@ -110,3 +110,11 @@ def test_a_foreign_type_cannot_drop_a_gradient(x):
 def test_tables_and_subclasses_of_arrays_are_data(data, x):
     (x * data + np.multiply(x, data)).sum().backward()
     assert x.grad.tolist() == [6, 8]
+
+
+def test_a_traced_array_defers_too():
+    class Doubling(Convertible):
+        def __array_ufunc__(self, ufunc, method, *operands, **options):
+            return 2 * operands[0]
+
+    assert tl.jit(lambda x: x + Doubling())(np.ones(2)).tolist() == [2, 2]

@@ -14,6 +14,7 @@ from sklearn import metrics
 import tinygrad_lite as tl
 from tests.training.runs import AMOUNTS, LABELS, Identity, X, busy_network, fit
 from tinygrad_lite import losses, nn
+from tinygrad_lite.training.runner import Runner
 
 NOISY = X + np.random.default_rng(1).standard_normal(X.shape).astype(np.float32)
 
@@ -176,3 +177,14 @@ def test_kept_code_hides_nothing_from_a_trace_or_a_search_for_anomalies():
         tl.jit(lambda: tl.predict(model, x))()
     with pytest.raises(FloatingPointError, match="log"), tl.detect_anomaly():
         tl.predict(model, x)
+
+
+@pytest.mark.parametrize(("width", "is_eager"), [(2, True), (256, False)])
+def test_a_small_validation_set_is_compiled_if_blas_would_disturb_the_threads_of_training(width, is_eager, monkeypatch):
+    eager_runs, run_eagerly = [], Runner._run_eagerly
+    monkeypatch.setattr(Runner, "_run_eagerly", lambda *both: eager_runs.append(both) or run_eagerly(*both))
+    model, x = nn.MLP([3, width, width, 3]), np.resize(X, (256, 3))
+    options = {"epochs": 2, "batch_size": 128, "validation_data": (X, NOISY), "verbose": False}
+    history = tl.fit(model, x, x, loss="mse", optimizer=tl.optim.SGD(model.parameters()), **options)
+    assert bool(eager_runs) == is_eager
+    assert_allclose(history["val_loss"][-1], losses.mse(model(X), NOISY).item(), rtol=1e-5)

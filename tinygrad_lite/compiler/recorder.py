@@ -24,6 +24,7 @@ from tinygrad_lite.compiler.symbolic import Symbolic
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import required
+from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.shapes import broadcast
 
@@ -74,6 +75,7 @@ class Recorder:
 
     def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
         """Record one operation."""
+        refuse_foreign(*operands)
         if primitive.definition is not None:
             return self.symbolic(primitive.definition(*operands, **options))
         if primitive.kind == "elementwise":

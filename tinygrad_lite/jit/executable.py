@@ -162,7 +162,7 @@ class Executable:
         if self._sources.get(slot) is value:
             return
         self._sources.pop(slot, None)  # Ctrl-C or a lack of memory must not leave it noted as bound.
-        if _has_layout(value, wanted) and (value.nbytes > _WORTH_ALIGNING or value.ctypes.data % ALIGNMENT == 0):
+        if cell in self.written or _can_read_in_place(value, wanted):
             self._run.bind(slot, value)
         else:  # Reading it keeps other programs from changing the original behind the copy.
             self._run.bind(slot, _copy(read(cell), wanted))
@@ -180,6 +180,10 @@ def _has_type(value: Value, slot: Slot) -> bool:
 
 def _has_layout(value: Value, slot: Slot) -> bool:
     return isinstance(value, np.ndarray) and _has_type(value, slot) and value.flags[slot.order] and value.flags.aligned
+
+
+def _can_read_in_place(value: Value, slot: Slot) -> bool:
+    return _has_layout(value, slot) and (value.nbytes > _WORTH_ALIGNING or value.ctypes.data % ALIGNMENT == 0)
 
 
 def _laid_out(argument: Value, slot: Slot) -> Array:

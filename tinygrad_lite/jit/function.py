@@ -129,6 +129,11 @@ class Repeated(Compiled[..., Any]):
         """A function that takes stacks of such arguments, and natively makes the calls for the first row, or all."""
         return self._prepare(example, {})[0].repeat
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether any version divides a call among threads."""
+        return any(each.program.is_shared for versions in self._versions.values() for each in versions)
+
 
 def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> "Workload":
     """How large a function is for such arguments. It is traced, but not compiled."""

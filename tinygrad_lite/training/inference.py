@@ -112,10 +112,10 @@ class Evaluator:
         self._modules = self._model.modules()
         self.runner.retrace()
 
-    def __call__(self) -> dict[str, float]:
+    def __call__(self, avoids_blas: bool = False) -> dict[str, float]:
         tally = Tally(self._objective, self._metrics)
         with evaluating(self._modules):
-            for _, chunk, report in self._pass.run(self._data):
+            for _, chunk, report in self._pass.run(self._data, avoids_blas=avoids_blas):
                 tally.add(chunk, report)
         check_columns(self._data.columns, self._model.fitted_columns)  # A source shows its columns only as it goes.
         return tally.results()

@@ -46,7 +46,8 @@ class Loop:
         history.compiled = self.trainer.runner.compiles
         if self.evaluator is not None:
             self.evaluator.runner.compiles &= history.compiled
-            logs |= {f"val_{name}": value for name, value in self.evaluator().items()}
+            scores = self.evaluator(avoids_blas=self.trainer.runner.is_shared)
+            logs |= {f"val_{name}": value for name, value in scores.items()}
         logs = team.agree(logs)
         history.record(logs)
         progress.end_epoch(epoch + 1, logs)

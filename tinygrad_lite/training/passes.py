@@ -24,16 +24,19 @@ class Pass:
         self._given = None if batch_size is None else checked_count(batch_size, "batch_size")
         self._suited: tuple[int, float] | None = None
 
-    def run(self, data: Data, overlap: bool = False) -> Iterator[tuple[int, Chunk, Any]]:
+    def run(self, data: Data, overlap: bool = False, avoids_blas: bool = False) -> Iterator[tuple[int, Chunk, Any]]:
         """Parts of the data, each with the number of its first row and its results.
 
         With `overlap`, a short last batch is filled up with earlier rows, so that it needs no code of its own.
+        With `avoids_blas`, even a few rows are compiled: after an eager product the threads of BLAS spin for a tenth
+        of a second, on the cores that ours need next.
         """
         size, row_bytes = self._measured(data) if isinstance(data, Arrays) else (1, 0)
         size, start = self._given or size, 0
 
         def pays(rows: int) -> bool:
-            return rows * self._passes >= _MANY_ROWS or rows * self._passes * row_bytes >= _MANY_BYTES
+            visits = rows * self._passes
+            return (avoids_blas and self._passes > 1) or visits >= _MANY_ROWS or visits * row_bytes >= _MANY_BYTES
 
         for chunk in data.chunks(size):
             is_native = not isinstance(data, Arrays) or pays(len(data))

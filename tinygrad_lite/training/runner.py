@@ -56,6 +56,11 @@ class Runner:
         except Exception:  # Running it will show whose fault that is.
             return None
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether the step has been compiled for several threads."""
+        return any(function.is_shared for function in self._functions.values())
+
     def retrace(self) -> None:
         """Forget the traces, because code that we know nothing about has run."""
         for function in self._functions.values():
