@@ -3,6 +3,7 @@
 import argparse
 import os
 import pkgutil
+import statistics
 
 from benchmarks.harness import isolated, median_seconds, print_header, print_row, ratio
 from benchmarks.jobs import EPOCHS, JOBS
@@ -38,10 +39,11 @@ def microseconds(entrant, job):
     return median_seconds(run, least=3) / (job.steps * (EPOCHS if entrant == "fit" else 1)) * 1e6
 
 
-def race(job, skipped=()):
-    """The time of each entrant, and the ratio of each contest that is left."""
+def race(job, skipped=(), rounds=1):
+    """The time of each entrant, and the ratio of each contest that is left. Entrants take turns, round after round."""
     entrants = [name for name in ENTRANTS if name not in skipped]
-    times = {entrant: isolated("benchmarks.training:microseconds", entrant, job) for entrant in entrants}
+    laps = [{name: isolated("benchmarks.training:microseconds", name, job) for name in entrants} for _ in range(rounds)]
+    times = {name: statistics.median(lap[name] for lap in laps) for name in entrants}
     rivals = {ours: [times[name] for name in names if name in times] for ours, names in CONTESTS.items()}
     return times, {ours: min(theirs) / times[ours] for ours, theirs in rivals.items() if theirs and ours in times}
 
@@ -54,13 +56,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=f"any of {', '.join(JOBS)}")
     parser.add_argument("--avx2", action="store_true", help="ask every library to use no wider instructions")
+    parser.add_argument("--rounds", type=int, default=3, help="each time is the median of this many processes")
     add_skip(parser)
     arguments = parser.parse_args()
     if arguments.avx2:
         os.environ.update(AVX2)
     print_header("Job", *ENTRANTS, *[f"{name} ratio" for name in CONTESTS])
     for name in arguments.jobs:
-        times, ratios = race(JOBS[name], arguments.skip)
+        times, ratios = race(JOBS[name], arguments.skip, arguments.rounds)
         print_row(name, *map(times.get, ENTRANTS), *[ratio(ratios[c], 1) if c in ratios else None for c in CONTESTS])
 
 

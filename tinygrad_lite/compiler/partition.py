@@ -40,6 +40,8 @@ class _Choice:
         self._options = [options(step, parts) if isinstance(step, Kernel) else [] for step in steps]
         self._readers: dict[Buffer, set[int]] = defaultdict(set)
         self._writers: dict[Buffer, set[int]] = defaultdict(set)
+        # Nothing waits for these, as for the updates of weights, so they can all share the last handover.
+        self._last = {n for n, step in enumerate(steps) if all(buffer.slot is not None for buffer in step.writes)}
         for number, step in enumerate(steps):
             for buffer in step.reads:
                 self._readers[buffer].add(number)
@@ -68,7 +70,9 @@ class _Choice:
     def _cost(self, number: int, option: Cut) -> float:
         """What a cut costs while the other kernels keep theirs, in elements that cross between cores."""
         part = option.part
-        cost: float = 0 if option.total is None else _cost_of_total(option.total)
+        cost = 0.0
+        if option.total is not None:  # The sums are also stored and loaded again, which adds a half.
+            cost = 1.5 * math.prod(option.total.shape) + (0 if number in self._last else _HANDOVER)
         for buffer, access in {access.buffer: access for access in part.accesses}.items():
             if buffer.copies == 1:
                 size = min(footprint(access, part.extents), buffer.size)
@@ -78,12 +82,10 @@ class _Choice:
     def _cost_of_access(self, number: int, buffer: Buffer, size: int, shift: int) -> float:
         if not self._writers[buffer]:
             return 0 if shift else size / 8  # It stays in every cache, where it takes up room.
-        others = self._readers[buffer] if number in self._writers[buffer] else self._writers[buffer]
-        if self._shifts(buffer, others - {number}) - {shift}:  # Another kernel divides it in another way.
-            return size + (_HANDOVER if buffer.slot is None else 0)
-        return 0 if shift else size
-
-
-def _cost_of_total(total: Kernel) -> int:
-    """Sums that go into state can all be added up at one handover. Any other needs its own."""
-    return math.prod(total.shape) + (_HANDOVER if total.result.buffer.slot is None else 0)
+        is_writer = number in self._writers[buffer]
+        others = (self._readers if is_writer else self._writers)[buffer] - {number}
+        clashing = {other for other in others if self._shifts(buffer, {other}) - {shift}}
+        if not clashing:
+            return 0 if shift else size
+        waiting = (clashing if is_writer else {number}) - self._last
+        return size + (_HANDOVER if waiting and buffer.slot is None else 0)
