@@ -135,6 +135,15 @@ def test_namespaces_that_are_compared(kind, same):
     assert compiled(1.0) == 0
 
 
+@pytest.mark.parametrize("spell", [lambda each: str(each), lambda each: f"{each}", lambda each: "{}".format(each)])  # noqa: UP032
+def test_a_namespace_that_is_turned_into_text(spell):
+    settings = types.SimpleNamespace(k=2)
+    compiled = tl.jit(lambda x: x * len(spell(settings)))
+    assert compiled(1.0) == len("namespace(k=2)")
+    settings.k = 700
+    assert compiled(1.0) == len("namespace(k=700)")
+
+
 def test_a_namespace_that_is_compared_with_a_new_one():
     settings = types.SimpleNamespace(k=2)
     compiled = tl.jit(lambda x: x * (settings == types.SimpleNamespace(k=2)))

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 # With these, code can read attributes that it does not name.
 _REFLECTION = {"getattr", "vars", "__dict__", "globals", "eval", "asdict", "astuple", "attrgetter", "__getattribute__"}
 _FORMATTERS = {"format", "format_map", "vformat"}
+_SPELLERS = _FORMATTERS | {"str", "repr", "ascii", "__str__", "__repr__"}
 _COMPARERS = {"eq", "ne", "__eq__", "__ne__", "index", "count", "contains"}
 # The instructions of `type(x).__name__` and `x.__class__.__name__`, which are common in messages.
 _CLASS_NAME = re.compile(r"\b(type LOAD_\w+ (PRECALL )?CALL|__class__) __(qual)?name__")
@@ -22,6 +23,7 @@ class Mentions:
         self.user_names: set[str] = set()
         self.reflects = False  # It reads attributes that it does not name.
         self.compares = False  # It asks whether two objects are equal.
+        self.spells = False  # It turns an object into text.
         self.constructs = False  # It calls the class of an instance.
 
     def read(self, code: types.CodeType) -> None:
@@ -31,6 +33,9 @@ class Mentions:
         self.user_names.update(code.co_names)
         self.reflects |= not _REFLECTION.isdisjoint(code.co_names) or uses([code], "MATCH_CLASS")
         self.compares |= not _COMPARERS.isdisjoint(code.co_names) or any(map(_tests_equality, instructions))
+        self.spells |= not _SPELLERS.isdisjoint(code.co_names) or any(
+            each.opname.startswith("FORMAT_") for each in instructions
+        )
         # The methods that `dataclass` writes look at classes, but call none.
         self.constructs |= code.co_filename != "<string>" and _takes_a_class(instructions)
         for owner, method in itertools.pairwise(instructions):

@@ -85,7 +85,7 @@ class Reach:
     def _reconsider(self) -> None:
         """Take up what was passed over, as far as the code found since then may use it."""
         mentions, waiting, self._unnamed = self._mentions, self._unnamed, []
-        if mentions.compares and self._may_compare_records():
+        if mentions.spells or (mentions.compares and self._may_compare_records()):
             mentions.names.update(*map(vars, self._records))
         for offer in waiting:
             self._offer(*offer)
