@@ -33,9 +33,7 @@ class Mentions:
         self.user_names.update(code.co_names)
         self.reflects |= not _REFLECTION.isdisjoint(code.co_names) or uses([code], "MATCH_CLASS")
         self.compares |= not _COMPARERS.isdisjoint(code.co_names) or any(map(_tests_equality, instructions))
-        self.spells |= not _SPELLERS.isdisjoint(code.co_names) or any(
-            each.opname.startswith("FORMAT_") for each in instructions
-        )
+        self.spells |= _makes_text(instructions)
         # The methods that `dataclass` writes look at classes, but call none.
         self.constructs |= code.co_filename != "<string>" and _takes_a_class(instructions)
         for owner, method in itertools.pairwise(instructions):
@@ -84,6 +82,17 @@ def global_names(codes: list[types.CodeType]) -> set[str]:
 def _tests_equality(instruction: dis.Instruction) -> bool:
     is_comparison = instruction.opname == "COMPARE_OP" and instruction.argval in ("==", "!=")
     return is_comparison or instruction.opname == "CONTAINS_OP"
+
+
+def _makes_text(instructions: list[dis.Instruction]) -> bool:
+    """Whether code turns an object into text, other than for the message of an error that it raises."""
+    raises = [each.positions for each in instructions if each.opname == "RAISE_VARARGS" and each.positions]
+    messages = {line for each in raises for line in range(each.lineno or 0, (each.end_lineno or 0) + 1)}
+    return any(
+        each.opname.startswith("FORMAT_") or (each.opcode in dis.hasname and each.argval in _SPELLERS)
+        for each in instructions
+        if not each.positions or each.positions.lineno not in messages
+    )
 
 
 def _takes_a_class(instructions: list[dis.Instruction]) -> bool:
