@@ -9,6 +9,8 @@ from tinygrad_lite import losses, nn, optim
 WIDTHS = [2, 3, 4, 6, 8, 12, 17, 20]
 BATCH_SIZES = [3, 4, 6, 7, 8, 12, 16, 32]
 CLASSES = 4
+# With a smaller one, a norm over two close features magnifies a change in the last bit ten million times.
+EPSILON = 1e-3
 # With a small epsilon, these would magnify the rounding of a gradient that should be zero, as a bias's before a norm.
 OPTIMIZERS = [
     (optim.SGD, {}),
@@ -61,7 +63,7 @@ def _dense(rng, width):
 def _row_layer(rng, shape):
     width = shape[-1]
     square = nn.Dense(width, width, "tanh")
-    norms = [nn.LayerNorm(width), nn.RMSNorm(width, 1e-3), nn.BatchNorm(shape[0])]
+    norms = [nn.LayerNorm(width, EPSILON), nn.RMSNorm(width, EPSILON), nn.BatchNorm(shape[0])]
     twice = nn.Sequential(square, square)
     return pick(rng, [_dense(rng, width), _dense(rng, width), Residual(square), twice, nn.Dropout(0.25), *norms])
 
@@ -70,7 +72,9 @@ def _sequence_layer(rng, shape):
     length, width = shape
     heads = pick(rng, [count for count in (1, 2, 4) if width % count == 0])
     recurrent = pick(rng, [nn.LSTM, nn.GRU, nn.RNN])(width, pick(rng, WIDTHS), bidirectional=rng.random() < 0.25)
-    attention = nn.TransformerEncoderLayer(width, heads, 8, pick(rng, [0.0, 0.25]), "gelu", norm_first=_flag(rng))
+    attention = nn.TransformerEncoderLayer(
+        width, heads, 8, pick(rng, [0.0, 0.25]), "gelu", EPSILON, norm_first=_flag(rng)
+    )
     convolution = nn.Conv1d(length, pick(rng, [2, 4, 5]), 3, padding=1)
     return pick(rng, [Outputs(recurrent), attention, convolution, _row_layer(rng, shape), _dense(rng, width)])
 

@@ -124,7 +124,7 @@ def _slide(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> Value:
     runs = lines if depth > 4 * outputs else 1
     kernel = np.moveaxis(kernel, 2, -1).reshape(groups, 1, outputs, runs, -1).swapaxes(2, 3)
     products = kernel @ windows.reshape(groups, count[0], runs, -1, width)
-    product = products[:, :, 0] if runs == 1 else products.sum(axis=2, dtype=x.dtype)
+    product = products[:, :, 0] if runs == 1 else products.sum(axis=2, dtype=products.dtype)
     return np.moveaxis(product.reshape(groups, count[0], outputs, *count[1:], batch), (-1, 1), (0, 3))
 
 
