@@ -1,8 +1,7 @@
 """The backward pass. It alone orders the work, undoes broadcasting, restores dtypes and adds up gradients."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Set
 from heapq import heappop, heappush
-from typing import Any
 
 import numpy as np
 
@@ -109,15 +108,6 @@ def _unbroadcast(gradient: Value, operand: Value) -> Value:
         if stretched:
             gradient = reshaped(gradient, shape=shape)
     return gradient if gradient.dtype == operand.dtype else cast(gradient, dtype=operand.dtype)
-
-
-def totals(shares: Iterable[tuple[Any, Value]]) -> dict[Any, Value]:
-    """Gradients added up by what they belong to. Those that belong to None are left out."""
-    added: dict[Any, Value] = {}
-    for key, share in shares:
-        if key is not None:
-            added[key] = added[key] + share if key in added else share
-    return added
 
 
 def _assemble(gradient: Value, shape: Shape, parts: list[Part]) -> Value:

@@ -12,7 +12,7 @@ from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, r
 from tinygrad_lite.autograd.operands import FLOAT32, FLOAT64, PYTHON_NUMBERS, own_array
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.ops.arithmetic import cast
-from tinygrad_lite.ops.primitive import Operand, Value, as_array
+from tinygrad_lite.ops.primitive import Operand, Value, as_array, totals
 from tinygrad_lite.state import read
 
 
@@ -45,7 +45,7 @@ class Linearization:
     def pull(self, cotangents: Sequence[Value]) -> list[Value]:
         """The gradient of each input, given that of each output (None for zero)."""
         lifted = (self._connected and recording.get()) or any(isinstance(each, Tensor) for each in cotangents)
-        seeds = engine.totals(
+        seeds = totals(
             (root, _as_tensor(cotangent) if lifted else cotangent)
             for root, cotangent in zip(self._roots, cotangents, strict=True)
             if root in self._within and cotangent is not None

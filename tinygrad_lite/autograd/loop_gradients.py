@@ -13,7 +13,7 @@ from tinygrad_lite.autograd import engine
 from tinygrad_lite.autograd.graph import Node, ancestry, leaf
 from tinygrad_lite.autograd.operands import PYTHON_NUMBERS
 from tinygrad_lite.autograd.tensor import Tensor, wrap
-from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value
+from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value, totals
 from tinygrad_lite.state import Loop, read
 
 # A result of a loop: the number of a final carry, or the key of a stacked value.
@@ -87,14 +87,14 @@ class Body:
 
             seeds = [(after[n], gradient) for n, gradient in carried.items()]
             seeds += [(key[1], gradient) for key, gradient in rows[1].items()]
-            found: dict[Any, Value] = engine.propagate(engine.totals(seeds), lift=lift)
+            found: dict[Any, Value] = engine.propagate(totals(seeds), lift=lift)
             earlier = {n: found.get(before[n], _zeros(g)) for n, g in carried.items()}
             return earlier, [[found.get(node) for node in nodes] for nodes in wanted]
 
         xs = residuals, by_step
         first, (by_row, by_capture) = self._scan(step, carried, xs, self._loop.length, not self._reverse)
-        totals = [None if each is None else each.sum(axis=0) for each in by_capture]
-        shares = [*map(first.get, range(len(self._carries))), *by_row, *totals]
+        summed = [None if each is None else each.sum(axis=0) for each in by_capture]
+        shares = [*map(first.get, range(len(self._carries))), *by_row, *summed]
         return [each if each is None or isinstance(whole, Tensor) else read(each) for each in shares]
 
     def _inside(self, variable: Variable) -> Variable:
@@ -137,7 +137,7 @@ def _zeros(like: Value) -> Value:
 
 
 def _by_place(parts: Sequence[Part], shape: Shape) -> dict[Place, Value]:
-    return engine.totals((part.location, part.value) for part in parts)
+    return totals((part.location, part.value) for part in parts)
 
 
 def _result(loop: Node | None, place: Place, value: Value) -> Variable:

@@ -10,13 +10,13 @@ from tinygrad_lite.compiler.kernels import Access, Buffer, Instruction, Kernel, 
 class Cut(NamedTuple):
     """The first `part` of a kernel. From each part to the next, the accesses to a buffer move on by its `shifts`.
 
-    In the `confined` buffers, no part touches an element that another does. A cut through a sum leaves a `total` to add
-    up the parts' results.
+    Only in the `straying` buffers may a part touch an element that another does. A cut through a sum leaves a `total`
+    to add up the parts' results.
     """
 
     part: Kernel
     shifts: dict[Buffer, int]
-    confined: set[Buffer]
+    straying: set[Buffer]
     total: Kernel | None
 
 
@@ -40,7 +40,7 @@ def cut(kernel: Kernel, axis: int, parts: int) -> Cut | None:
             straying.add(access.buffer)
     if not straying.isdisjoint(part.writes):
         return None
-    return Cut(part.without_unit_axes(), shifts, shifts.keys() - straying, total)
+    return Cut(part.without_unit_axes(), shifts, straying, total)
 
 
 def _with_total(part: Kernel, parts: int) -> tuple[Kernel, Kernel]:
@@ -51,7 +51,7 @@ def _with_total(part: Kernel, parts: int) -> tuple[Kernel, Kernel]:
     code = [Instruction("load", dtype, (), sums._replace(copy=number)) for number in range(parts)]
     total = 0  # The place of the instruction that has combined the sums so far.
     for number in range(1, parts):
-        code.append(Instruction("add" if operation == "dot" else operation, dtype, (total, number)))
+        code.append(Instruction(part.combination, dtype, (total, number)))
         total = len(code) - 1
     start = len(code)
     for each in part.body:
@@ -88,7 +88,7 @@ class Strand:
         """Add a kernel, unless its parts would need those of other strands."""
         if cut is None or any(self.shifts.get(buffer, shift) != shift for buffer, shift in cut.shifts.items()):
             return False
-        straying, written = cut.shifts.keys() - cut.confined, cut.part.writes
+        straying, written = cut.straying, cut.part.writes
         if not (self._written.isdisjoint(straying) and self.straying.isdisjoint(written)):
             return False
         self.kernels.append(cut.part)

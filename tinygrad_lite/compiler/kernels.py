@@ -129,6 +129,11 @@ class Kernel:
         return [each.argument.buffer for each in self.body if each.operation in WRITES]
 
     @property
+    def combination(self) -> str:
+        """The operation that makes one result of two partial ones of the reduction."""
+        return "add" if self.reduction == "dot" else str(self.reduction)
+
+    @property
     def result(self) -> Access:
         """Where the first write goes."""
         return next(each.argument for each in self.body if each.operation in WRITES)  # type: ignore[no-any-return]

@@ -51,7 +51,8 @@ class _Choice:
 
     def follow(self, number: int) -> None:
         def agreement(option: Cut) -> int:
-            return sum(buffer.size for buffer in option.confined if self._arrives_with(buffer, option.shifts[buffer]))
+            confined = option.shifts.keys() - option.straying
+            return sum(buffer.size for buffer in confined if self._arrives_with(buffer, option.shifts[buffer]))
 
         self.cuts[number] = max(self._options[number], key=agreement, default=None)
 

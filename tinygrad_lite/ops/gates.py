@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_lite.ops.activations import logistic
 from tinygrad_lite.ops.arithmetic import chain
-from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value
+from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value, totals
 from tinygrad_lite.ops.shapes import joined
 
 GATES = WRITE, FORGET, NEW, OUTPUT = range(4)
@@ -57,11 +57,10 @@ def _through_recall(g: Value, y: Value, x: Value, output: Value, cell: Value) ->
 
 
 def _assemble(parts: Sequence[Part], shape: Shape) -> Value:
-    shares: dict[int, Value] = {}
-    for part in parts:
-        for number, share in zip(part.location, part.value, strict=True):
-            shares[number] = shares[number] + share if number in shares else share
-    return joined(*[shares[n] if n in shares else np.zeros_like(share) for n in GATES], axis=len(shape) - 1)
+    shares = totals([pair for part in parts for pair in zip(part.location, part.value, strict=True)])
+    return joined(
+        *[shares[n] if n in shares else np.zeros_like(parts[-1].value[-1]) for n in GATES], axis=len(shape) - 1
+    )
 
 
 gate = Primitive("gate", _gate, _through_gate, definition=_gate)

@@ -33,24 +33,19 @@ from tinygrad_lite.ops.updates import Updater
 Arguments = ParamSpec("Arguments")
 
 
-def _operator(function: Callable[[Value, Value], Any]) -> Callable[[Any, Value], Any]:
+def _operator(function: Callable[[Value, Value], Any], is_reflected: bool = False) -> Callable[[Any, Value], Any]:
     def method(self: Any, other: Value) -> Any:
+        a, b = (other, self) if is_reflected else (self, other)
         try:
-            return function(self, other)
+            return function(a, b)
         except ForeignOperandError:
-            return deferred(_ufunc_of(function), self, other)
+            return deferred(_ufunc_of(function), a, b)
 
     return method
 
 
-def _reflected(function: Callable[[Value, Value], Any]) -> Callable[[Any, Value], Any]:
-    def method(self: Any, other: Value) -> Any:
-        try:
-            return function(other, self)
-        except ForeignOperandError:
-            return deferred(_ufunc_of(function), other, self)
-
-    return method
+_reflected = functools.partial(_operator, is_reflected=True)
+_power, _equal, _not_equal = map(_operator, (arithmetic.power, logic.equal, logic.not_equal))
 
 
 def _ufunc_of(function: Callable[..., Any]) -> np.ufunc:
@@ -190,10 +185,7 @@ class ArrayMethods(Operand):
     def __pow__(self, exponent: Value) -> Any:
         if type(exponent) is int and exponent == 2:
             return arithmetic.square(self)
-        try:
-            return arithmetic.power(self, exponent)
-        except ForeignOperandError:
-            return deferred(np.power, self, exponent)
+        return _power(self, exponent)
 
     def __neg__(self) -> Any:
         return arithmetic.negative(self)
@@ -208,16 +200,10 @@ class ArrayMethods(Operand):
         return logic.invert(self)
 
     def __eq__(self, other: object) -> Any:
-        try:
-            return NotImplemented if other is None or isinstance(other, str) else logic.equal(self, other)
-        except ForeignOperandError:
-            return deferred(np.equal, self, other)
+        return NotImplemented if other is None or isinstance(other, str) else _equal(self, other)
 
     def __ne__(self, other: object) -> Any:
-        try:
-            return NotImplemented if other is None or isinstance(other, str) else logic.not_equal(self, other)
-        except ForeignOperandError:
-            return deferred(np.not_equal, self, other)
+        return NotImplemented if other is None or isinstance(other, str) else _not_equal(self, other)
 
     __hash__ = object.__hash__
     __add__, __radd__ = _operator(arithmetic.add), _reflected(arithmetic.add)

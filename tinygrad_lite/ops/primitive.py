@@ -1,6 +1,6 @@
 """Primitives, and the one point at which they dispatch on the kind of value they are given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -96,6 +96,15 @@ class Part(NamedTuple):
     assemble: Callable[[Sequence["Part"], Shape], Value]
     value: Value
     location: Any
+
+
+def totals(shares: Iterable[tuple[Any, Value]]) -> dict[Any, Value]:
+    """Gradients added up by what they belong to. Those that belong to None are left out."""
+    added: dict[Any, Value] = {}
+    for key, share in shares:
+        if key is not None:
+            added[key] = added[key] + share if key in added else share
+    return added
 
 
 def implements(*numpy_functions: Callable[..., Any]) -> Callable[[Function], Function]:

@@ -131,8 +131,7 @@ class Reducer:
         return self._combine(total, values[-1])
 
     def _combine(self, a: Register, b: Register) -> Register:
-        operation = "add" if self.kernel.reduction == "dot" else str(self.kernel.reduction)
-        return elementwise.emit(self.builder, operation, a.dtype, a, b)
+        return elementwise.emit(self.builder, self.kernel.combination, a.dtype, a, b)
 
     def _combine_lanes(self, vectors: list[Register]) -> Register:
         """A vector whose first lanes are the totals of these. Each round combines neighbouring lanes."""
