@@ -11,9 +11,11 @@ import numpy as np
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor, logits_of
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.activations import as_floating, log_softmax, softplus
-from tinygrad_lite.ops.arithmetic import chain, square, where
+from tinygrad_lite.ops.arithmetic import square, where
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Shape, Value
+from tinygrad_lite.ops.quiet import quietly
 
 __all__ = [
     "binary_cross_entropy",
@@ -134,7 +136,7 @@ def are_alignable(first: Shape, second: Shape) -> bool:
     return first in (second, (*second, 1)) or second == (*first, 1)
 
 
-@np.errstate(invalid="ignore")
+@quietly
 def _product(a: Value, b: Value) -> Value:
     """A product in which a weight of zero cancels an infinite cost."""
     return chain(a, b)

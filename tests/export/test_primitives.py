@@ -8,7 +8,8 @@ import pytest
 import tinygrad_lite as tl
 from tests.export.drawing import Function, tensors
 from tinygrad_lite.export.recorder import ExportRecorder
-from tinygrad_lite.ops.arithmetic import chain, stop_gradient
+from tinygrad_lite.ops.arithmetic import stop_gradient
+from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.convolution import correlation, sliding_product
 from tinygrad_lite.ops.gates import lstm_step
@@ -32,6 +33,7 @@ CASES = {
     "where": lambda x: (np.where(x > 0, x, 2.0), np.where(x > 0, x > 1, x < -1)),
     "cast": lambda x: (whole(x, np.int8), x.astype(np.float64), whole(x).astype(bool)),
     "chain": lambda x: chain(x, x + 1),
+    "chain_over": lambda x: chain_over(x, x * x + 1),
     "stop_gradient": stop_gradient,
     "erf": tl.erf,
     "gelu": tl.gelu,
@@ -57,7 +59,8 @@ CASES = {
     "prod": lambda x: (x.prod(1), whole(x).prod(2)),
     "product_of_others": lambda x: product_of_others(tl.relu(x)),
     "centered": lambda x: (x.var(1), x.std((0, 2), keepdims=True)),
-    "length": lambda x: (np.linalg.norm(x), np.linalg.norm(tl.relu(x), axis=1, keepdims=True)),
+    "mean_square": lambda x: x.var((0, 1), ddof=1),
+    "root_mean_square": lambda x: (np.linalg.norm(x), np.linalg.norm(tl.relu(x), axis=1, keepdims=True)),
     "roll": lambda x: (np.roll(x, 1, 1), np.roll(x, (-5, 0), (2, 1))),
     "cumsum": lambda x: (x.cumsum(0), x.cumsum(), (x > 0).cumsum(2)),
     "cumprod": lambda x: x.cumprod(2),

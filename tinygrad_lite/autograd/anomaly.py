@@ -13,11 +13,11 @@ import numpy as np
 
 from tinygrad_lite.autograd.graph import Node
 from tinygrad_lite.errors import Line, user_line
-from tinygrad_lite.ops import arithmetic, indexing, reductions
+from tinygrad_lite.ops import arithmetic, chain_rule, indexing, reductions
 from tinygrad_lite.ops.primitive import Primitive, Value
 
 # The operations that choose among values, and so can leave a bad one behind on purpose.
-_CHOOSERS = {arithmetic.select, arithmetic.chain, arithmetic.maximum, arithmetic.minimum}
+_CHOOSERS = {arithmetic.select, chain_rule.chained, chain_rule.chain_over, arithmetic.maximum, arithmetic.minimum}
 _CHOOSERS |= {indexing.sliced, indexing.gather, reductions.largest, reductions.smallest}
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Set
 from heapq import heappop, heappush
 
-import numpy as np
-
 from tinygrad_lite.autograd import anomaly
 from tinygrad_lite.autograd.graph import UNRECORDED, Node
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.primitive import Part, Shape, Value
+from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.reductions import summed
 from tinygrad_lite.ops.shapes import reshaped
 
@@ -23,7 +22,7 @@ COMPILED = (
 )
 
 
-@np.errstate(all="ignore")
+@quietly
 def propagate(
     gradients: dict[Node, Value],
     *,
@@ -42,28 +41,21 @@ def propagate(
     # This loop is most of the cost of small models, so it makes as few calls as it can.
     queue: list[tuple[int, Node]] = []
     for node in gradients:
-        heappush(queue, (node.age, node))
+        if node.primitive is not None:
+            heappush(queue, (node.age, node))
     parts: dict[Node, tuple[Shape, list[Part]]] = {}  # Shares from indexing, which are put together all at once.
-    found = {}
     watch = anomaly.BackwardWatch() if detecting_anomalies.get() else None
     while queue:
         # The youngest node has no consumer left, so its gradient is complete.
         node = heappop(queue)[1]
-        gradient = gradients.pop(node)
         if parts and node in parts:
-            gradient = _assemble(gradient, *parts.pop(node))
-
-        # The way ends at a leaf, at a freed node, and at the edge of `within`.
+            gradients[node] = _assemble(gradients[node], *parts.pop(node))
         primitive, result, operands, parents = node.primitive, node.result, node.operands, node.parents
-        if primitive is None or not parents or (within is not None and within.isdisjoint(parents)):
-            if node is UNRECORDED:
-                raise RuntimeError(COMPILED)
-            if primitive is not None and node.is_freed:
-                raise RuntimeError(FREED)
-            found[node] = gradient
+        if primitive is None or not parents:
+            raise RuntimeError(FREED)
+        if within is not None and within.isdisjoint(parents):
             continue
-        if keep_all or node.sink is not None:
-            found[node] = gradient
+        gradient = gradients[node] if keep_all or node.sink is not None else gradients.pop(node)
 
         # Each parent gets a share: the derivative for its operand, applied to the gradient.
         if lift is not None:
@@ -80,7 +72,7 @@ def propagate(
             if watch:
                 whole = share.assemble([share], operand.shape) if type(share) is Part else share
                 watch.check(node, gradient, parent, whole)
-            if earlier is None and parent not in gradients:
+            if parent.primitive is not None and parent not in gradients:
                 heappush(queue, (parent.age, parent))
             if type(share) is Part:
                 parts.setdefault(parent, (operand.shape, []))[1].append(share)
@@ -93,9 +85,16 @@ def propagate(
         if free:
             node.operands = node.parents = ()
             node.result = None
+
+    # What is left belongs to leaves, which need no turn in the queue, or was asked for.
+    if UNRECORDED in gradients:
+        raise RuntimeError(COMPILED)
+    while parts:
+        node, (shape, shares) = parts.popitem()
+        gradients[node] = _assemble(gradients[node], shape, shares)
     if watch:
-        watch.report(found)
-    return found
+        watch.report(gradients)
+    return gradients
 
 
 def _unbroadcast(gradient: Value, operand: Value) -> Value:
@@ -111,7 +110,10 @@ def _unbroadcast(gradient: Value, operand: Value) -> Value:
 
 
 def _assemble(gradient: Value, shape: Shape, parts: list[Part]) -> Value:
-    for assemble in dict.fromkeys([part.assemble for part in parts]):
-        whole = assemble([part for part in parts if part.assemble is assemble], shape)
+    kinds: dict[Callable[..., Value], list[Part]] = {}
+    for part in parts:
+        kinds.setdefault(part.assemble, []).append(part)
+    for assemble, alike in kinds.items():
+        whole = assemble(alike, shape)
         gradient = whole if gradient is None else gradient + whole
     return gradient

@@ -23,7 +23,7 @@ def check_dtype(dtype: np.dtype[Any]) -> None:
 
 def own_array(data: Any, dtype: DTypeLike | None = None, is_operand: bool = False) -> Value:
     """A copy of `data` that nobody else can change. An operand is not converted if it has its own arithmetic."""
-    is_usual = type(data) is np.ndarray and (data.dtype is FLOAT32 or data.dtype is FLOAT64)
+    is_usual = type(data) is np.ndarray and data.dtype.isbuiltin == 1 and data.dtype.kind in "biuf"
     if is_usual and (dtype is None or dtype is data.dtype):
         return data.copy("K")
     if isinstance(data, Operand):

@@ -89,6 +89,11 @@ class Tensor(Conversions):
         return self._value.dtype  # type: ignore[no-any-return]
 
     @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self._value.ndim  # type: ignore[no-any-return]
+
+    @property
     def requires_grad(self) -> bool:
         """Whether gradients flow to or through this Tensor."""
         return self._node is not None and self._node is not UNRECORDED

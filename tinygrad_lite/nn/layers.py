@@ -8,7 +8,8 @@ from tinygrad_lite.nn import init
 from tinygrad_lite.nn.batch import current_batch
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.ops.activations import as_floating
-from tinygrad_lite.ops.arithmetic import chain, stop_gradient, where
+from tinygrad_lite.ops.arithmetic import stop_gradient, where
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Value
 

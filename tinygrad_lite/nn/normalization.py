@@ -13,7 +13,9 @@ from tinygrad_lite.nn.batch import Batch, current_batch
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.ops.activations import as_floating
 from tinygrad_lite.ops.primitive import Shape, Value
+from tinygrad_lite.ops.reductions import as_axes
 from tinygrad_lite.ops.shapes import as_shape
+from tinygrad_lite.ops.squares import mean_square
 
 
 class _Normalization(Module):
@@ -72,9 +74,8 @@ class RMSNorm(_Normalization):
     def forward(self, x: Value) -> Any:
         rank = len(self.normalized_shape)
         x = self._input(x, slice(-rank, None))
-        mean_square = (x**2).mean(axis=tuple(range(-rank, 0)), keepdims=True)
         eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
-        return self._affine(x * (1 / np.sqrt(mean_square + eps)), self.normalized_shape)
+        return self._affine(x * (1 / np.sqrt(_mean_square(x, tuple(range(-rank, 0))) + eps)), self.normalized_shape)
 
 
 class BatchNorm(_Normalization):
@@ -126,4 +127,9 @@ def _moments(x: Tensor, axes: Shape, batch: Batch) -> tuple[Any, Any, Any]:
     """The mean, the deviations and their mean square. Two passes, because E[x²] − E[x]² cancels far from zero."""
     mean = batch.mean(x.mean(axis=axes, keepdims=True))
     centered = x - mean
-    return mean, centered, batch.mean((centered**2).mean(axis=axes, keepdims=True))
+    return mean, centered, batch.mean(_mean_square(centered, axes))
+
+
+def _mean_square(x: Tensor, axes: Shape) -> Any:
+    count = math.prod([x.shape[axis] for axis in axes])
+    return mean_square(x, count, axes=as_axes(axes, x.ndim), keepdims=True)

@@ -5,9 +5,11 @@ import math
 import numpy as np
 
 from tinygrad_lite.ops import reductions
-from tinygrad_lite.ops.arithmetic import astype, chain, select, stop_gradient
+from tinygrad_lite.ops.arithmetic import astype, select, stop_gradient
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.exponentials import exp, expm1, log, log1p
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value, as_array
+from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.shapes import Axes, squeeze
 from tinygrad_lite.ops.special import erf
 
@@ -16,7 +18,7 @@ def _relu(x: Value) -> Value:
     return np.maximum(x, 0)
 
 
-@np.errstate(over="ignore")
+@quietly
 def _sigmoid(x: Value) -> Value:
     return 1 / (1 + np.exp(-x))
 

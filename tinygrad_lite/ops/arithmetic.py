@@ -1,47 +1,11 @@
 """Arithmetic, casts and selection, element by element."""
 
-import math
-
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, from_ufunc, implements
-
-_BOOL, _BITS = np.dtype(bool), {np.dtype(np.float32): np.dtype(np.int32), np.dtype(np.float64): np.dtype(np.int64)}
-
-
-def _chain_exactly(g: Value, slope: Value) -> Value:
-    if getattr(slope, "dtype", None) == np.bool_:
-        return np.where(slope, g, 0)
-    if isinstance(slope, (int, float)) and slope != 0 and math.isfinite(slope):
-        return g * slope
-    return np.where((g == 0) | (slope == 0), 0, g * slope)
-
-
-def _masked(g: Value, mask: Value) -> Value:
-    # A large result takes the layout of the mask, and so of the forward pass, whatever has happened to that of `g`.
-    is_large = mask.size > 4096 and np.broadcast_shapes(g.shape, mask.shape) == mask.shape
-    return np.multiply(g, mask, np.empty_like(mask, g.dtype) if is_large else None)
-
-
-def _chain(g: Value, slope: Value) -> Value:
-    if type(slope) is type(g) is np.ndarray and slope.dtype is _BOOL and (bits := _BITS.get(g.dtype)) is not None:
-        return _masked(g.view(bits), slope).view(g.dtype)  # On the bits, a mask needs neither a branch nor a check.
-    # The plain product is right unless it holds a NaN, which a dot product finds faster than anything else.
-    product = np.multiply(g, slope)
-    flat = product.ravel("K")
-    return _chain_exactly(g, slope) if math.isnan(flat.dot(flat)) else product
-
-
-# The chain rule's product, in which zero times anything is zero: a branch not taken must add no NaN.
-chain: Primitive = Primitive(
-    "chain",
-    _chain,
-    lambda g, y, a, b: chain(g, b),
-    lambda g, y, a, b: chain(g, a),
-    definition=_chain_exactly,
-)
 
 
 def _share(g: Value, y: Value, own: Value, other: Value) -> Value:
@@ -70,8 +34,8 @@ divide = from_ufunc(
 power: Primitive = from_ufunc(np.power, _power_by_base, _power_by_exponent, quiet=True)
 negative = from_ufunc(np.negative, lambda g, y, x: -g)
 square = from_ufunc(np.square, lambda g, y, x: chain(g, x + x))
-sqrt = from_ufunc(np.sqrt, lambda g, y, x: chain(g, 0.5 / y), quiet=True)
-cbrt = from_ufunc(np.cbrt, lambda g, y, x: chain(g, 1 / (3 * y * y)))
+sqrt = from_ufunc(np.sqrt, lambda g, y, x: chain_over(g, y + y), quiet=True)
+cbrt = from_ufunc(np.cbrt, lambda g, y, x: chain_over(g, 3 * y * y))
 reciprocal = from_ufunc(np.reciprocal, lambda g, y, x: chain(g, -y * y), quiet=True)
 absolute = from_ufunc(np.absolute, lambda g, y, x: chain(g, np.sign(x)))
 maximum = from_ufunc(np.maximum, _share, lambda g, y, a, b: _share(g, y, b, a))
@@ -101,11 +65,6 @@ def as_inexact(x: Value) -> Value:
     """`x` itself if it holds floats, else `x` as float64, which is what NumPy's statistics and linalg do."""
     x = as_array(x)
     return x if x.dtype.kind == "f" else astype(x, np.float64)
-
-
-def root(x: Value, degree: float = 2) -> Value:
-    """A root with a gradient of 0 at 0, for lengths and deviations."""
-    return select(x == 0, 0, sqrt(x) if degree == 2 else power(x, 1 / degree))
 
 
 @implements(np.where)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tinygrad_lite.ops.arithmetic import chain
+from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.primitive import Value, from_ufunc
 
 
@@ -18,8 +18,8 @@ def _weight(own: Value, other: Value, exponential: np.ufunc) -> Value:
 exp = from_ufunc(np.exp, lambda g, y, x: chain(g, y), quiet=True)
 # y + 1 would round to zero long before exp(x) does.
 expm1 = from_ufunc(np.expm1, lambda g, y, x: chain(g, np.exp(x)), quiet=True)
-log = from_ufunc(np.log, lambda g, y, x: chain(g, 1 / x), quiet=True)
-log1p = from_ufunc(np.log1p, lambda g, y, x: chain(g, 1 / (1 + x)), quiet=True)
+log = from_ufunc(np.log, lambda g, y, x: chain_over(g, x), quiet=True)
+log1p = from_ufunc(np.log1p, lambda g, y, x: chain_over(g, 1 + x), quiet=True)
 tanh = from_ufunc(np.tanh, lambda g, y, x: chain(g, 1 - y * y))
 exp2 = from_ufunc(np.exp2, lambda g, y, x: chain(g, y * math.log(2)), quiet=True)
 log2 = from_ufunc(np.log2, lambda g, y, x: chain(g, math.log2(math.e) / x), quiet=True)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.linalg._linalg import EighResult, QRResult, SVDResult  # NumPy returns these but does not export them.
 
-from tinygrad_lite.ops.arithmetic import as_inexact, chain, select
+from tinygrad_lite.ops.arithmetic import as_inexact, select
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.indexing import sliced
 from tinygrad_lite.ops.matrices import diagonal_matrices, mirrored, tril
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinygrad_lite.ops.activations import logistic
-from tinygrad_lite.ops.arithmetic import chain
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value, totals
 from tinygrad_lite.ops.shapes import joined
 

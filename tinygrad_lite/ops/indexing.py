@@ -18,15 +18,18 @@ _MANY_ELEMENTS = 1024
 
 
 def _embed(*values: Value, keys: Sequence[Key], shape: Shape) -> Value:
-    result = np.zeros_like(values[0], shape=shape)  # In the same layout, which makes the copy quick.
-    for value, key in zip(values, keys, strict=True):
-        result[key] += value
+    first = values[0]
+    # A large result takes the same layout, which makes the copy quick.
+    result = np.zeros(shape, first.dtype) if first.size < _MANY_ELEMENTS else np.zeros_like(first, shape=shape)
+    result[keys[0]] = first
+    for number in range(1, len(keys)):
+        result[keys[number]] += values[number]
     return result
 
 
 def _scatter_add(values: Value, *indices: Value, shape: Shape) -> Value:
     result = np.zeros(shape, values.dtype)
-    if len(indices) == 1 and len(shape) > 1 and np.size(values) >= _MANY_ELEMENTS:
+    if len(indices) == 1 and len(shape) > 1 and as_array(values).size >= _MANY_ELEMENTS:
         # NumPy's quick loop takes only single elements of a flat array, and is several times faster than that for rows.
         rows, width = np.arange(shape[0])[indices[0]], math.prod(shape[1:])
         places = rows[..., None] * width + np.arange(width)
@@ -37,11 +40,14 @@ def _scatter_add(values: Value, *indices: Value, shape: Shape) -> Value:
 
 
 def _assemble_slices(parts: Sequence[Part], shape: Shape) -> Value:
-    return embed(*[part.value for part in parts], keys=tuple([part.location for part in parts]), shape=shape)
+    _, values, keys = zip(*parts, strict=True)
+    return embed(*values, keys=keys, shape=shape)
 
 
 def _assemble_gathers(parts: Sequence[Part], shape: Shape) -> Value:
     """Add up the gradients of gathers, with one scatter for all that index the same number of axes."""
+    if len(parts) == 1:
+        return scatter_add(*_as_rows(parts[0]), shape=shape)
     totals = []
     for count in sorted({len(part.location) for part in parts}):
         columns = zip(*[_as_rows(part) for part in parts if len(part.location) == count], strict=True)
@@ -53,6 +59,8 @@ def _assemble_gathers(parts: Sequence[Part], shape: Shape) -> Value:
 def _as_rows(part: Part) -> list[Value]:
     """A gather's gradient and its indices, each with one row for every pick."""
     indices = part.location
+    if len(indices) == 1 == indices[0].ndim:
+        return [part.value, *indices]
     if len({index.shape for index in indices}) > 1:
         picks = np.broadcast_shapes(*[index.shape for index in indices])
         indices = [broadcast_to(index, picks) for index in indices]

@@ -10,7 +10,8 @@ from numpy.linalg._linalg import SlogdetResult
 
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import reductions
-from tinygrad_lite.ops.arithmetic import as_inexact, astype, chain, select, stop_gradient
+from tinygrad_lite.ops.arithmetic import as_inexact, astype, select, stop_gradient
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.einsum import einsum
 from tinygrad_lite.ops.factorizations import as_matrices, pack, svdvals
 from tinygrad_lite.ops.matrices import mirrored

@@ -6,24 +6,12 @@ import numpy as np
 
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import reductions
-from tinygrad_lite.ops.arithmetic import as_inexact, astype, chain, root, select
+from tinygrad_lite.ops.arithmetic import as_inexact, astype, select
 from tinygrad_lite.ops.factorizations import as_matrices, svdvals
 from tinygrad_lite.ops.linalg import inv
-from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements
+from tinygrad_lite.ops.primitive import Value, implements
 from tinygrad_lite.ops.shapes import Axes, as_shape, moveaxis, reshape
-
-
-def _length(x: Value, axes: Shape, keepdims: bool) -> Value:
-    return np.sqrt(reductions.summed(np.square(x), axes=axes, keepdims=keepdims))
-
-
-def _through_length(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
-    scale = chain(g, 1 / select(y == 0, np.inf, y))
-    return chain(reductions.with_kept_axes(scale, x.shape, axes), x)
-
-
-# The Euclidean norm. As one primitive, its gradient takes a single pass over `x`.
-length = Primitive("length", _length, _through_length, definition=_length)
+from tinygrad_lite.ops.squares import root_mean_square
 
 
 @implements(np.linalg.norm)
@@ -51,8 +39,9 @@ def vector_norm(x: Value, /, *, axis: Axes = None, keepdims: bool = False, ord: 
     if ord == 1:
         return reductions.sum(abs(x), axis, keepdims=keepdims)
     if ord == 2:
-        return length(x, axes=reductions.as_axes(axis, x.ndim), keepdims=keepdims)
-    return root(reductions.sum(abs(x) ** ord, axis, keepdims=keepdims), ord)
+        return root_mean_square(x, 1, axes=reductions.as_axes(axis, x.ndim), keepdims=keepdims)
+    total = reductions.sum(abs(x) ** ord, axis, keepdims=keepdims)
+    return select(total == 0, 0, total ** (1 / ord))
 
 
 @implements(np.linalg.matrix_norm)

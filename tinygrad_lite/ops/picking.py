@@ -142,8 +142,10 @@ rolled: Primitive = Primitive(
 def roll(a: Value, shift: Any, axis: Axes = None) -> Value:
     if axis is None:
         return reshape(roll(ravel(a), shift, 0), a.shape)
-    for step, each in np.broadcast(as_shape(shift), normalize_axis_tuple(axis, a.ndim, allow_duplicate=True)):
-        a = rolled(a, step=int(step), axis=int(each))
+    if type(shift) is type(axis) is int:
+        return rolled(a, step=shift, axis=normalize_axis_index(axis, a.ndim))
+    for step, each in np.broadcast(as_shape(shift), as_shape(axis)):
+        a = roll(a, int(step), int(each))
     return a
 
 

@@ -5,6 +5,8 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from tinygrad_lite.ops.quiet import quietly
+
 # A NumPy array or scalar, a Python number, a Tensor, or the compiler's symbolic array.
 Value = Any
 Shape = tuple[int, ...]
@@ -78,9 +80,9 @@ class Primitive:
         for operand in operands:
             if isinstance(operand, Operand) and (handler is None or operand._priority > handler._priority):
                 handler = operand
-        if handler is None:
-            return self.forward(*operands, **options)
-        return handler._apply(self, operands, options)
+        if handler is not None:
+            return handler._apply(self, operands, options)
+        return self.forward(*operands, **options) if options else self.forward(*operands)
 
     def __repr__(self) -> str:
         return self.name
@@ -122,7 +124,7 @@ def from_ufunc(ufunc: np.ufunc, *derivatives: Callable[..., Value] | None, quiet
 
     `quiet` is for functions with a limited domain: NaN in the branch that `where` discards deserves no warning.
     """
-    forward = np.errstate(all="ignore")(ufunc) if quiet else ufunc
+    forward = quietly(ufunc) if quiet else ufunc
     return implements(ufunc)(Primitive(ufunc.__name__, forward, *derivatives, kind="elementwise"))
 
 

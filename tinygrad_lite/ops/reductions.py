@@ -1,13 +1,16 @@
 """Sums, means and extremes over axes."""
 
+import functools
 import math
+import operator
 from collections.abc import Callable
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from tinygrad_lite.ops.arithmetic import astype, chain, divide, select
+from tinygrad_lite.ops.arithmetic import astype, divide, select
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array, implements
 from tinygrad_lite.ops.shapes import Axes, broadcast, broadcast_to, concatenate, permuted, reshaped
 
@@ -42,7 +45,12 @@ def with_kept_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
     """The result of reducing an array of `shape`, in a form that broadcasts against that array."""
     if reduced.ndim in (0, len(shape)):
         return reduced
-    return reshaped(reduced, shape=tuple([1 if axis in axes else extent for axis, extent in enumerate(shape)]))
+    return reshaped(reduced, shape=_kept_shape(shape, axes))
+
+
+@functools.lru_cache(maxsize=1024)
+def _kept_shape(shape: Shape, axes: Shape) -> Shape:
+    return reduced_shape(shape, axes, keepdims=True)
 
 
 def _spread(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
@@ -77,6 +85,8 @@ def as_axes(axis: Axes, rank: int) -> Shape:
         return tuple(range(rank))
     if type(axis) is int and -rank <= axis < rank:
         return (axis % rank,)
+    if type(axis) is tuple and len(axis) == 1 and rank:  # Rules pass on the axes that they were given.
+        return as_axes(operator.index(axis[0]), rank)
     return () if rank == 0 and axis in (0, -1) else tuple(sorted(normalize_axis_tuple(axis, rank)))
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tinygrad_lite.ops.arithmetic import astype, chain, select
+from tinygrad_lite.ops.arithmetic import astype, select
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Value, from_ufunc, implements
 
 

@@ -1,31 +1,36 @@
 """Running sums and products, and the product of all elements, whose derivative is made of running ones."""
 
 import itertools
-import math
 from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_lite.ops.arithmetic import astype, chain
+from tinygrad_lite.ops.arithmetic import astype
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.picking import flip
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
 from tinygrad_lite.ops.reductions import masked, merged, reduced_shape
 from tinygrad_lite.ops.shapes import Axes, along, broadcast_to, concatenate, reshape, with_axis
 
-# Adjacent elements that make a call of np.add worth its cost.
+# Elements that make a call of np.add worth its cost.
 _WIDE_SLICE = 256
 
 
 def _running_sum(x: Value, axis: int) -> Value:
-    if x.dtype.kind != "f" or math.prod(x.shape[axis + 1 :]) < _WIDE_SLICE:
+    if x.size <= _WIDE_SLICE * x.shape[axis] or x.dtype.kind != "f":
         return x.cumsum(axis)
     # NumPy adds one element at a time. Adding whole slices gives the same bits, with vector instructions.
-    totals = x.copy()
-    for earlier, later in itertools.pairwise(np.moveaxis(totals, axis, 0)):
-        np.add(earlier, later, out=later)
-    return totals
+    totals = x.swapaxes(0, axis).copy()
+    for earlier, later in itertools.pairwise(totals):
+        np.add(earlier, later, later)
+    return totals.swapaxes(0, axis)
+
+
+def _through_running_sum(g: Value, y: Value, x: Value, axis: int) -> Value:
+    backwards = along(axis, step=-1)
+    return running_sum(g[backwards], axis=axis)[backwards]
 
 
 def _prefixed(x: Value, value: int, axis: int, count: int = 1) -> Value:
@@ -82,9 +87,7 @@ def _through_others(g: Value, y: Value, x: Value) -> Value:
     return through_preceding(g, x) + flip(through_preceding(flip(g, -1), flip(x, -1)), -1)
 
 
-running_sum: Primitive = Primitive(
-    "cumsum", _running_sum, lambda g, y, x, axis: flip(running_sum(flip(g, axis), axis=axis), axis)
-)
+running_sum = Primitive("cumsum", _running_sum, _through_running_sum)
 running_product: Primitive = Primitive("cumprod", np.cumprod, _through_running_product)
 # These two work along the last axis. The first gives, for each element, the product of all others.
 product_of_others = Primitive("product_of_others", _others, _through_others, definition=_others_without_dividing)

@@ -18,9 +18,15 @@ Axes = int | Sequence[int] | None
 
 
 def _broadcast(x: Value, shape: Shape) -> Value:
-    if x.size == 1 and x.ndim <= len(shape):  # The gradient of every loss; np.broadcast_to takes ten times as long.
-        return np.ndarray(shape, x.dtype, np.asarray(x), 0, (0,) * len(shape))
-    return np.broadcast_to(x, shape)
+    if not x.flags.c_contiguous:
+        return np.broadcast_to(x, shape)
+    # The gradient of every sum comes here, and np.broadcast_to takes five times as long.
+    return np.ndarray(shape, x.dtype, np.asarray(x), 0, _broadcast_strides(x.shape, x.dtype, shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def _broadcast_strides(own: Shape, dtype: np.dtype[Any], shape: Shape) -> Shape:
+    return np.broadcast_to(np.empty(own, dtype), shape).strides
 
 
 @functools.cache

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from tinygrad_lite.ops.arithmetic import as_inexact, astype, chain
+from tinygrad_lite.ops.arithmetic import as_inexact, astype
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Primitive, Value
 
 # Least-squares fits to log(1 - erf(x)) / x, highest power first, weighted so that the relative error of erf is even.

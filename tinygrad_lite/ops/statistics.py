@@ -1,5 +1,6 @@
 """Spread, weighted means and correlation, and the reductions that skip NaN."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,11 +10,12 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import reductions, sorting
-from tinygrad_lite.ops.arithmetic import as_inexact, astype, divide, root, select
+from tinygrad_lite.ops.arithmetic import as_inexact, astype, select
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.matrices import diagonal
 from tinygrad_lite.ops.primitive import Primitive, Value, implements
 from tinygrad_lite.ops.shapes import Axes, as_arrays, broadcast_to, concatenate, moveaxis, squeeze, with_rank
+from tinygrad_lite.ops.squares import mean_square, root_mean_square
 
 
 def _centered(a: Value, axis: Axes, where: Value = True) -> Value:
@@ -29,12 +31,8 @@ centered = Primitive(
 )
 
 
-def _deviations(a: Value, axis: Axes, where: Value) -> Value:
-    return centered(a, axis=reductions.as_axes(axis, a.ndim)) if where is True else _centered(a, axis, where)
-
-
-@implements(np.var)
-def var(
+def _spread(
+    measure: Primitive,
     a: Value,
     axis: Axes = None,
     dtype: DTypeLike | None = None,
@@ -48,25 +46,18 @@ def var(
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction mean the same. Give only one.")
     a = reductions.masked(as_inexact(a) if dtype is None else astype(a, dtype), where, 0)
-    deviations = _deviations(a, axis, where) if mean is None else a - mean
-    total = reductions.sum(deviations**2, axis, keepdims=keepdims, where=where)
-    freedom = reductions.count(a, axis, keepdims, where) - (ddof if correction is None else correction)
-    return divide(total, astype(np.maximum(freedom, 0), total.dtype))
+    axes = reductions.as_axes(axis, a.ndim)
+    if mean is None and where is True:
+        deviations = centered(a, axis=axes)
+    else:
+        deviations = reductions.masked(_centered(a, axes, where) if mean is None else a - mean, where, 0)
+    freedom = reductions.count(a, axes, keepdims, where) - (ddof if correction is None else correction)
+    freedom = max(freedom, 0) if type(freedom) is int else astype(np.maximum(freedom, 0), deviations.dtype)
+    return measure(deviations, freedom, axes=axes, keepdims=keepdims)
 
 
-@implements(np.std)
-def std(
-    a: Value,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Value = True,
-    mean: Value = None,
-    correction: float | None = None,
-) -> Value:
-    return root(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where, mean=mean, correction=correction))
+var = implements(np.var)(functools.partial(_spread, mean_square))
+std = implements(np.std)(functools.partial(_spread, root_mean_square))
 
 
 @implements(np.ptp)

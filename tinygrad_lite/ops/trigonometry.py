@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from tinygrad_lite.ops.arithmetic import as_inexact, chain, select
+from tinygrad_lite.ops.arithmetic import as_inexact, select
+from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.primitive import Primitive, Value, from_ufunc, implements
 
 
@@ -25,12 +26,12 @@ tan = from_ufunc(np.tan, lambda g, y, x: chain(g, 1 + y * y), quiet=True)
 sinh = from_ufunc(np.sinh, lambda g, y, x: chain(g, np.cosh(x)), quiet=True)
 cosh = from_ufunc(np.cosh, lambda g, y, x: chain(g, np.sinh(x)), quiet=True)
 # 1 - x² is factored because it would cancel near ±1.
-arcsin = from_ufunc(np.arcsin, lambda g, y, x: chain(g, 1 / np.sqrt((1 - x) * (1 + x))), quiet=True)
-arccos = from_ufunc(np.arccos, lambda g, y, x: chain(g, -1 / np.sqrt((1 - x) * (1 + x))), quiet=True)
-arctanh = from_ufunc(np.arctanh, lambda g, y, x: chain(g, 1 / ((1 - x) * (1 + x))), quiet=True)
-arctan = from_ufunc(np.arctan, lambda g, y, x: chain(g, 1 / (1 + x * x)))
-arcsinh = from_ufunc(np.arcsinh, lambda g, y, x: chain(g, 1 / np.hypot(x, 1)))
-arccosh = from_ufunc(np.arccosh, lambda g, y, x: chain(g, 1 / (np.sqrt(x - 1) * np.sqrt(x + 1))), quiet=True)
+arcsin = from_ufunc(np.arcsin, lambda g, y, x: chain_over(g, np.sqrt((1 - x) * (1 + x))), quiet=True)
+arccos = from_ufunc(np.arccos, lambda g, y, x: chain_over(-g, np.sqrt((1 - x) * (1 + x))), quiet=True)
+arctanh = from_ufunc(np.arctanh, lambda g, y, x: chain_over(g, (1 - x) * (1 + x)), quiet=True)
+arctan = from_ufunc(np.arctan, lambda g, y, x: chain_over(g, 1 + x * x))
+arcsinh = from_ufunc(np.arcsinh, lambda g, y, x: chain_over(g, np.hypot(x, 1)))
+arccosh = from_ufunc(np.arccosh, lambda g, y, x: chain_over(g, np.sqrt(x - 1) * np.sqrt(x + 1)), quiet=True)
 hypot: Primitive = from_ufunc(
     np.hypot, lambda g, y, a, b: chain(g, _over(a, y)), lambda g, y, a, b: chain(g, _over(b, y))
 )

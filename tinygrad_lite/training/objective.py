@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_lite import losses, trees
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor, logits_of
 from tinygrad_lite.errors import ShapeError
-from tinygrad_lite.ops.arithmetic import chain
+from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import read
 from tinygrad_lite.training.data import Arrays, Data
