@@ -36,7 +36,7 @@ CASES = {
     "chain_over": lambda x: chain_over(x, x * x + 1),
     "stop_gradient": stop_gradient,
     "erf": tl.erf,
-    "gelu": tl.gelu,
+    **dict.fromkeys(["gelu", "normal_distribution"], tl.gelu),
     "relu": lambda x: (tl.relu(x), tl.relu(whole(x))),
     "sigmoid": lambda x: tl.sigmoid(30 * x),
     "softplus": lambda x: tl.softplus(30 * x),
@@ -79,7 +79,8 @@ CASES = {
 
 
 def test_no_primitive_is_left_out():
-    assert {*CASES, *REFUSED, *[ufunc.__name__ for ufunc in UFUNCS]} == set(PRIMITIVES)
+    covered = {*CASES, *REFUSED, *[ufunc.__name__ for ufunc in UFUNCS]}
+    assert covered == set(PRIMITIVES) - {"eigenvalues"}  # They come only after an eigh, which is refused.
 
 
 @pytest.mark.parametrize("name", CASES)

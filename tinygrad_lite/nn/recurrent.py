@@ -68,7 +68,7 @@ class _Recurrent(Module):
         state = tuple([np.stack(each) for each in zip(*finals, strict=True)])
         return np.moveaxis(x, 0, -2), state if len(state) > 1 else state[0]
 
-    def _step(self, from_input: Any, from_hidden: Any, state: State) -> State:
+    def _step(self, from_input: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
         raise NotImplementedError
 
     def _state_sizes(self) -> Shape:
@@ -99,15 +99,14 @@ class _Recurrent(Module):
         return parts
 
     def _run(self, suffix: str, x: Any, start: State) -> tuple[State, Any]:
-        from_inputs, recurrence = getattr(self, f"weight_ih_{suffix}"), getattr(self, f"weight_hh_{suffix}").T
+        from_inputs, recurrence = getattr(self, f"weight_ih_{suffix}"), getattr(self, f"weight_hh_{suffix}")
         biases = {name: getattr(self, f"bias_{name}_{suffix}", None) for name in ("ih", "hh")}
 
         if biases["hh"] is not None and self.adds_biases:  # Then one serves for both, outside the loop.
             biases = {"ih": biases["ih"] + biases["hh"], "hh": None}
 
         def step(state: State, from_input: Any) -> tuple[State, Any]:
-            from_hidden = state[0] @ recurrence
-            state = self._step(from_input, from_hidden if biases["hh"] is None else from_hidden + biases["hh"], state)
+            state = self._step(from_input, state, recurrence, biases["hh"])
             if self.proj_size:
                 state = state[0] @ getattr(self, f"weight_hr_{suffix}").T, *state[1:]
             return state, state[0]
@@ -144,8 +143,8 @@ class RNN(_Recurrent):
         super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
         self.nonlinearity = nonlinearity
 
-    def _step(self, from_input: Any, from_hidden: Any, state: State) -> State:
-        return ((np.tanh if self.nonlinearity == "tanh" else relu)(from_input + from_hidden),)
+    def _step(self, from_input: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        return ((np.tanh if self.nonlinearity == "tanh" else relu)(affine(state[0], weight, from_input)),)
 
 
 class GRU(_Recurrent):
@@ -153,8 +152,8 @@ class GRU(_Recurrent):
 
     gates, adds_biases = 3, False
 
-    def _step(self, from_input: Any, from_hidden: Any, state: State) -> State:
-        inputs, hidden = self._gates(from_input), self._gates(from_hidden)
+    def _step(self, from_input: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        inputs, hidden = self._gates(from_input), self._gates(affine(state[0], weight, bias))
         reset, update = logistic(inputs[0] + hidden[0]), logistic(inputs[1] + hidden[1])
         new = np.tanh(inputs[2] + reset * hidden[2])
         return (new + update * (state[0] - new),)
@@ -192,5 +191,5 @@ class LSTM(_Recurrent):
     def _state_sizes(self) -> Shape:
         return self.proj_size or self.hidden_size, self.hidden_size
 
-    def _step(self, from_input: Any, from_hidden: Any, state: State) -> State:
-        return lstm_step(from_input + from_hidden, state[1])
+    def _step(self, from_input: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        return lstm_step(affine(state[0], weight, from_input), state[1])

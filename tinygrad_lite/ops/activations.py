@@ -11,7 +11,7 @@ from tinygrad_lite.ops.exponentials import exp, expm1, log, log1p
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value, as_array
 from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.shapes import Axes, squeeze
-from tinygrad_lite.ops.special import erf
+from tinygrad_lite.ops.special import normal_density, normal_distribution
 
 
 def _relu(x: Value) -> Value:
@@ -80,7 +80,7 @@ def gelu(x: Value, approximate: str = "none") -> Value:
     """`x` times the standard normal distribution function of `x`, or with "tanh" the usual estimate of that."""
     x = as_floating(x)
     if approximate == "none":
-        return gaussian_gated(x, 0.5 + 0.5 * erf(x * math.sqrt(0.5)))
+        return gaussian_gated(x, normal_distribution(x))
     if approximate != "tanh":
         raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
     bounded = np.clip(x, -100, 100)  # Its cube must not overflow.
@@ -88,12 +88,13 @@ def gelu(x: Value, approximate: str = "none") -> Value:
     return _gated(x, logistic(math.sqrt(8 / math.pi) * bounded * (1 + 0.044715 * bounded**2)))
 
 
+@quietly
 def _gated(x: Value, gate: Value) -> Value:
-    return select(x == -np.inf, 0, x) * gate  # The gate is closed there, and 0 times infinity would be NaN.
+    return chain(x, gate)  # The gate is closed at -inf, and 0 times infinity would be NaN.
 
 
 def _through_gaussian_gate(g: Value, y: Value, x: Value, gate: Value) -> Value:
-    return chain(g, gate + chain(x, np.exp(-0.5 * x * x)) * (1 / math.sqrt(2 * math.pi)))
+    return chain(g, gate + chain(x, normal_density(x)))
 
 
 # The gate comes along only so that it is computed once. With one slope for both, compiled code keeps one array less.

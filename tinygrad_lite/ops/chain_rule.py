@@ -42,9 +42,12 @@ def _chain_over(g: Value, divisor: Value) -> Value:
 
 
 def _masked(g: Value, mask: Value) -> Value:
+    if mask.size <= 4096 or np.broadcast_shapes(g.shape, mask.shape) != mask.shape:
+        return g * mask
     # A large result takes the layout of the mask, and so of the forward pass, whatever has happened to that of `g`.
-    is_large = mask.size > 4096 and np.broadcast_shapes(g.shape, mask.shape) == mask.shape
-    return np.multiply(g, mask, np.empty_like(mask, g.dtype)) if is_large else g * mask
+    if g.size < mask.size and all(g.strides):  # Each element is read several times, so it is moved there first.
+        g = np.positive(g, np.empty_like(mask, g.dtype, shape=g.shape))
+    return np.multiply(g, mask, np.empty_like(mask, g.dtype))
 
 
 def _has_nan(x: Value) -> bool:

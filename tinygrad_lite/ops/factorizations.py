@@ -40,10 +40,6 @@ def _unpack(packed: Value, *shapes: Shape) -> list[Value]:
     return factors
 
 
-def _eigh_factors(packed: Value, a: Value) -> list[Value]:
-    return _unpack(packed, a.shape[-1:], a.shape[-2:])
-
-
 def _svd_factors(packed: Value, a: Value, full: bool) -> list[Value]:
     m, n = a.shape[-2:]
     k = min(m, n)
@@ -76,9 +72,23 @@ def _through_cholesky(g: Value, lower: Value, a: Value) -> Value:
 
 
 def _through_eigh(g: Value, y: Value, a: Value) -> Value:
-    (values, vectors), (g_values, g_vectors) = _eigh_factors(y, a), _eigh_factors(g, a)
-    turn = vectors.mT @ g_vectors
-    return vectors @ (diagonal_matrices(g_values) + _over_gaps((turn - turn.mT) / 2, values)) @ vectors.mT
+    """Only the vectors' part of `g` counts: the values are read through `eigenvalues`."""
+    vectors = _eigenvectors(y, a)
+    turn = vectors.mT @ _eigenvectors(g, a)
+    return vectors @ _over_gaps((turn - turn.mT) / 2, eigenvalues(a, y)) @ vectors.mT
+
+
+def _leading(a: Value, packed: Value) -> Value:
+    return packed[..., : a.shape[-1]]
+
+
+def _eigenvectors(packed: Value, a: Value) -> Value:
+    return reshaped(sliced(packed, key=(..., slice(a.shape[-1], None))), shape=a.shape)
+
+
+def _through_eigenvalues(g: Value, y: Value, a: Value, packed: Value) -> Value:
+    vectors = _eigenvectors(packed, a)
+    return (vectors * g[..., None, :]) @ vectors.mT
 
 
 def _through_svd(g: Value, y: Value, a: Value, full: bool) -> Value:
@@ -108,6 +118,8 @@ def _through_qr(g: Value, y: Value, a: Value, full: bool) -> Value:
 # The first two take symmetric matrices.
 cholesky_factor = Primitive("cholesky", np.linalg.cholesky, _through_cholesky)
 packed_eigh = Primitive("eigh", lambda a: pack(np.linalg.eigh(a), a.shape[:-2]), _through_eigh)
+# Their gradient goes straight to the matrix, which spares most of the work unless the vectors are used too.
+eigenvalues = Primitive("eigenvalues", _leading, _through_eigenvalues, definition=_leading)
 packed_svd = Primitive("svd", lambda a, full: pack(np.linalg.svd(a, full), a.shape[:-2]), _through_svd)
 packed_qr = Primitive(
     "qr", lambda a, full: pack(np.linalg.qr(a, "complete" if full else "reduced"), a.shape[:-2]), _through_qr
@@ -125,7 +137,8 @@ def eigh(a: Value, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}.")
     a = mirrored(as_matrices(a, "eigh", square=True), UPLO.upper() == "U")
-    return EighResult(*_eigh_factors(packed_eigh(a), a))
+    packed = packed_eigh(a)
+    return EighResult(eigenvalues(a, packed), _eigenvectors(packed, a))
 
 
 @implements(np.linalg.eigvalsh)

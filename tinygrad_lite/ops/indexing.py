@@ -18,6 +18,8 @@ _MANY_ELEMENTS = 1024
 
 
 def _embed(*values: Value, keys: Sequence[Key], shape: Shape) -> Value:
+    if shape[:1] == (len(keys),) and list(keys[::-1]) == [(row, ...) for row in range(len(keys))]:
+        return np.array(values[::-1])  # The gradient of a loop over the rows, which needs neither zeros nor sums.
     first = values[0]
     # A large result takes the same layout, which makes the copy quick.
     result = np.zeros(shape, first.dtype) if first.size < _MANY_ELEMENTS else np.zeros_like(first, shape=shape)

@@ -75,5 +75,6 @@ def triu(m: Value, k: int = 0) -> Value:
 
 def mirrored(a: Value, upper: bool = False) -> Value:
     """The symmetric matrices that one triangle of `a` stands for."""
-    lower = np.tri(a.shape[-1], dtype=bool)
+    places = np.arange(a.shape[-1])
+    lower = places[:, None] >= places
     return select(lower.T if upper else lower, a, a.mT)

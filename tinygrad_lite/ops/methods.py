@@ -141,7 +141,7 @@ class ArrayMethods(Operand):
     @property
     def mT(self) -> Any:
         """The last two axes swapped."""
-        return shapes.swapaxes(self, -1, -2)
+        return self.T if self.ndim == 2 else shapes.swapaxes(self, -1, -2)
 
     @property
     def real(self) -> Self:

@@ -13,23 +13,39 @@ from tinygrad_lite.ops.primitive import Operand, Part, Primitive, Shape, Value, 
 from tinygrad_lite.ops.reductions import summed
 from tinygrad_lite.ops.shapes import as_arrays, joined, moveaxis, permuted, ravel, reshaped, squeeze, stack, with_rank
 
+_FEW_ROWS, _LARGE_MATRIX = 32, 1 << 15
+
 
 def _multiply_matrices(a: Value, b: Value) -> Value:
     if a.shape[-1] == 1 == b.shape[-2]:  # NumPy does not hand outer products to BLAS, and its own loop is slow.
         return a * b
-    return a.dot(b) if a.ndim == b.ndim == 2 and a.size < 4096 else np.matmul(a, b)  # `dot` starts up more quickly.
+    if a.ndim != 2 or b.ndim != 2:
+        return np.matmul(a, b)
+    if len(a) <= _FEW_ROWS and b.size >= _LARGE_MATRIX and b.flags.f_contiguous:
+        return np.ascontiguousarray(np.matmul(b.T, a.T).T)  # BLAS then need not transpose the large factor.
+    return a.dot(b) if a.size < 4096 else np.matmul(a, b)  # `dot` starts up more quickly.
 
 
 def _by_right_factor(g: Value, y: Value, a: Value, b: Value) -> Value:
-    # A matrix that each step of a loop applies to a few rows gets its gradient from one long product.
-    if a.size + g.size < b.size and g.ndim == 2 and a.dtype == b.dtype:
-        return Part(_assemble_products, g, a)
-    return matrix_product(a.mT, g)
+    return Part(_assemble_products, g, a) if _may_wait(g, a, b) else matrix_product(a.mT, g)
+
+
+def _by_weight(g: Value, y: Value, x: Value, weight: Value, bias: Value) -> Value:
+    return Part(_assemble_transposed, g, x) if _may_wait(g, x, weight) else matrix_product(x.T, g).T
+
+
+def _may_wait(g: Value, rows: Value, matrix: Value) -> bool:
+    """A matrix that each step of a loop applies to a few rows gets its gradient from one long product."""
+    return rows.size + g.size < matrix.size and g.ndim == 2 and rows.dtype == matrix.dtype  # type: ignore[no-any-return]
 
 
 def _assemble_products(parts: Sequence[Part], shape: Shape) -> Value:
     g, a = [each[0] if len(each) == 1 else joined(*each, axis=0) for each in list(zip(*parts, strict=True))[1:]]
     return matrix_product(a.mT, g)
+
+
+def _assemble_transposed(parts: Sequence[Part], shape: Shape) -> Value:
+    return _assemble_products(parts, shape[::-1]).T
 
 
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
@@ -41,25 +57,28 @@ def _affine(x: Value, weight: Value, bias: Value) -> Value:
 matrix_product: Primitive = Primitive(
     "matmul", _multiply_matrices, lambda g, y, a, b: matrix_product(g, b.mT), _by_right_factor
 )
-# Rows times a transposed matrix, plus a row. As one node in place of three, it makes small networks a third faster.
+# Rows times a transposed matrix, plus one row or as many. As one node, it makes small networks a third faster.
 affine_map = Primitive(
     "affine",
     _affine,
     lambda g, y, x, weight, bias: matrix_product(g, weight),
-    lambda g, y, x, weight, bias: matrix_product(x.T, g).T,
-    lambda g, y, x, weight, bias: summed(g, axes=(0,), keepdims=False),
+    _by_weight,
+    lambda g, y, x, weight, bias: g if bias.ndim == 2 else summed(g, axes=(0,), keepdims=False),
     definition=lambda x, weight, bias: matrix_product(x, weight.T) + bias,
 )
 
 
 def affine(x: Value, weight: Value, bias: Value | None) -> Value:
     """`x @ weight.T`, plus the bias if there is one."""
-    if bias is None or bias.shape != weight.shape[:1]:
-        return x @ weight.T if bias is None else x @ weight.T + bias
-    if len(shape := x.shape) == 2:
+    if bias is None:
+        return x @ weight.T
+    shape, outputs = x.shape, weight.shape[0]
+    if len(shape) == 2 and bias.shape in ((outputs,), (shape[0], outputs)):
         return affine_map(x, weight, bias)
+    if bias.shape != (outputs,):
+        return x @ weight.T + bias
     rows = reshaped(x, shape=(math.prod(shape[:-1]), shape[-1]))
-    return reshaped(affine_map(rows, weight, bias), shape=(*shape[:-1], weight.shape[0]))
+    return reshaped(affine_map(rows, weight, bias), shape=(*shape[:-1], outputs))
 
 
 @implements(np.matmul, np.linalg.matmul)

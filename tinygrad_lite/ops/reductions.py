@@ -21,6 +21,8 @@ _reduce: Callable[..., Value] = np.add.reduce
 
 
 def _sum(x: Value, axes: Shape, keepdims: bool) -> Value:
+    if x.ndim > 2 and x.size > LONGEST_PLAIN_SUM and x.flags.c_contiguous and (flat := _as_matrix(x.shape, axes)):
+        return _sum(x.reshape(flat[0]), flat[1], False).reshape(reduced_shape(x.shape, axes, keepdims))
     # NumPy starts a loop for each row of a matrix, which takes far longer than a product with ones.
     if x.ndim == 2 and len(axes) == 1 and (ones := _ONES.get(x.dtype)) is not None:
         (rows, columns), block = x.shape, LONGEST_PLAIN_SUM
@@ -37,8 +39,24 @@ def _sum(x: Value, axes: Shape, keepdims: bool) -> Value:
     return _reduce(x, axes, None, None, keepdims)
 
 
+def _as_matrix(shape: Shape, axes: Shape) -> tuple[Shape, Shape] | None:
+    """The shape of a matrix and an axis of it that give the same sums, if `axes` are the first or the last ones."""
+    for axis, cut in enumerate([len(axes), len(shape) - len(axes)]):
+        if 0 < cut < len(shape) and axes == tuple(range(cut, len(shape)) if axis else range(cut)):
+            return (math.prod(shape[:cut]), -1), (axis,)
+    return None
+
+
 def _longest_run(x: Value, axes: Shape) -> int:
     return math.prod([x.shape[axis] for axis in axes if x.strides[axis] != x.itemsize])
+
+
+def _max(x: Value, axes: Shape, keepdims: bool) -> Value:
+    if x.size < 512 or axes != (x.ndim - 1,) or not x.flags.c_contiguous or x.shape[-1] > x.size // 32:
+        return np.maximum.reduce(x, axes, keepdims=keepdims)
+    # In many rows, as under a softmax, NumPy finds the position of the maximum far sooner than its value.
+    rows = x.reshape(-1, x.shape[-1])
+    return rows[np.arange(len(rows)), rows.argmax(1)].reshape(reduced_shape(x.shape, axes, keepdims))
 
 
 def with_kept_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
@@ -75,7 +93,7 @@ averaged = Primitive(
     lambda g, y, x, axes, keepdims: _spread(_divided(g, x), y, x, axes, keepdims),
     definition=lambda x, axes, keepdims: _divided(summed(x, axes=axes, keepdims=keepdims), x),
 )
-largest = Primitive("max", lambda x, axes, keepdims: np.maximum.reduce(x, axes, keepdims=keepdims), _share_among_ties)
+largest = Primitive("max", _max, _share_among_ties)
 smallest = Primitive("min", lambda x, axes, keepdims: np.minimum.reduce(x, axes, keepdims=keepdims), _share_among_ties)
 
 

@@ -1,4 +1,4 @@
-"""The error function, which NumPy lacks."""
+"""The error function, which NumPy lacks, and the normal distribution function."""
 
 import math
 
@@ -37,8 +37,24 @@ def _erf(x: Value) -> Value:
     return np.expm1(logarithm) * -np.sign(x)
 
 
+def _normal_distribution(x: Value) -> Value:
+    return 0.5 + 0.5 * error_function(x * math.sqrt(0.5))
+
+
+def normal_density(x: Value) -> Value:
+    """The density of the standard normal distribution."""
+    return np.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
+
+
 error_function = Primitive(
     "erf", _erf, lambda g, y, x: chain(g, np.exp(-x * x) * (2 / math.sqrt(math.pi))), definition=_erf
+)
+# As one node, it keeps three large arrays out of the graph of each GELU.
+normal_distribution = Primitive(
+    "normal_distribution",
+    _normal_distribution,
+    lambda g, y, x: chain(g, normal_density(x)),
+    definition=_normal_distribution,
 )
 
 

@@ -1,6 +1,5 @@
 """Spread, weighted means and correlation, and the reductions that skip NaN."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -34,14 +33,13 @@ centered = Primitive(
 def _spread(
     measure: Primitive,
     a: Value,
-    axis: Axes = None,
-    dtype: DTypeLike | None = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Value = True,
-    mean: Value = None,
-    correction: float | None = None,
+    axis: Axes,
+    dtype: DTypeLike | None,
+    ddof: float,
+    keepdims: bool,
+    where: Value,
+    mean: Value,
+    correction: float | None,
 ) -> Value:
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction mean the same. Give only one.")
@@ -56,8 +54,34 @@ def _spread(
     return measure(deviations, freedom, axes=axes, keepdims=keepdims)
 
 
-var = implements(np.var)(functools.partial(_spread, mean_square))
-std = implements(np.std)(functools.partial(_spread, root_mean_square))
+@implements(np.var)
+def var(
+    a: Value,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Value = True,
+    mean: Value = None,
+    correction: float | None = None,
+) -> Value:
+    return _spread(mean_square, a, axis, dtype, ddof, keepdims, where, mean, correction)
+
+
+@implements(np.std)
+def std(
+    a: Value,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Value = True,
+    mean: Value = None,
+    correction: float | None = None,
+) -> Value:
+    return _spread(root_mean_square, a, axis, dtype, ddof, keepdims, where, mean, correction)
 
 
 @implements(np.ptp)
