@@ -22,11 +22,37 @@ CONTINUOUS = {
     "laplace": (lambda size: random.laplace(1, 2, size), stats.laplace(1, 2)),
     "gumbel": (lambda size: random.gumbel(1, 2, size), stats.gumbel_r(1, 2)),
     "logistic": (lambda size: random.logistic(1, 2, size), stats.logistic(1, 2)),
+    "rayleigh": (lambda size: random.rayleigh(2, size), stats.rayleigh(0, 2)),
+    "standard_gamma": (lambda size: random.standard_gamma(0.5, size), stats.gamma(0.5)),
+    "gamma": (lambda size: random.gamma(3, 2, size), stats.gamma(3, 0, 2)),
+    "beta": (lambda size: random.beta(2, 5, size), stats.beta(2, 5)),
+    "chisquare": (lambda size: random.chisquare(3, size), stats.chi2(3)),
+    "dirichlet": (lambda size: random.dirichlet([1, 2, 3], size)[..., 1], stats.beta(2, 4)),
+    "f": (lambda size: random.f(3, 7, size), stats.f(3, 7)),
+    "noncentral_chisquare": (lambda size: random.noncentral_chisquare(3, 2, size), stats.ncx2(3, 2)),
+    "noncentral_f": (lambda size: random.noncentral_f(3, 7, 2, size), stats.ncf(3, 7, 2)),
+    "pareto": (lambda size: random.pareto(3, size), stats.lomax(3)),
+    "power": (lambda size: random.power(3, size), stats.powerlaw(3)),
+    "standard_cauchy": (random.standard_cauchy, stats.cauchy()),
+    "standard_t": (lambda size: random.standard_t(4, size), stats.t(4)),
+    "triangular": (lambda size: random.triangular(1, 2, 5, size), stats.triang(0.25, 1, 4)),
+    "vonmises": (lambda size: random.vonmises(0, 2, size), stats.vonmises(2)),
+    "wald": (lambda size: random.wald(2, 4, size), stats.invgauss(0.5, 0, 4)),
+    "weibull": (lambda size: random.weibull(2, size), stats.weibull_min(2)),
 }
 DISCRETE = {
     "integers": (lambda size: random.integers(3, size=size), [1 / 3] * 3),
     "integers with endpoint": (lambda size: random.integers(-2, 1, size, endpoint=True) + 2, [1 / 4] * 4),
     "binomial": (lambda size: random.binomial(2, 0.3, size), [0.49, 0.42, 0.09]),
+    "many trials": (lambda size: random.binomial(10**9, 1e-9, size).clip(0, 1), [1 / math.e, 1 - 1 / math.e]),
+    "poisson": (lambda size: random.poisson(1, size).clip(0, 2), [1 / math.e, 1 / math.e, 1 - 2 / math.e]),
+    "geometric": (lambda size: random.geometric(0.25, size).clip(1, 2) - 1, [0.25, 0.75]),
+    "hypergeometric": (lambda size: random.hypergeometric(1, 3, 1, size), [0.75, 0.25]),
+    "colours": (lambda size: random.multivariate_hypergeometric([1, 3], 1, size)[:, 0], [0.75, 0.25]),
+    "logseries": (lambda size: random.logseries(0.5, size).clip(1, 2) - 1, [0.72135, 0.27865]),
+    "multinomial": (lambda size: random.multinomial(2, [0.3, 0.7], size)[:, 0], [0.49, 0.42, 0.09]),
+    "negative_binomial": (lambda size: random.negative_binomial(2, 0.5, size).clip(0, 1), [0.25, 0.75]),
+    "zipf": (lambda size: random.zipf(2, size).clip(1, 2) - 1, [6 / math.pi**2, 1 - 6 / math.pi**2]),
     "choice": (lambda size: random.choice(4, size), [1 / 4] * 4),
     "weighted choice": (lambda size: random.choice([9, 0, 1], size, p=[0, 0.2, 0.8]), [0.2, 0.8]),
     "categorical": (lambda size: random.categorical([0, math.log(4), -np.inf], size), [0.2, 0.8]),
@@ -114,6 +140,39 @@ def test_gradients_reach_location_and_scale():
     gradcheck(random.permutation, np.arange(4.0))
 
 
+def test_a_gradient_reaches_the_scale_of_gamma_and_is_never_dropped_for_its_shape():
+    scale = tl.Tensor(2.0, requires_grad=True)
+    sample = random.gamma([2.0, 3.0], scale)
+    sample.sum().backward()
+    assert scale.grad.item() == pytest.approx(sample.sum().item() / 2)
+    with pytest.raises(TypeError, match="beta has no derivative"):
+        random.beta(scale, 1)
+    with pytest.raises(TypeError, match="beta has no derivative"):
+        tl.jit(lambda: random.beta(scale, 1))()
+    assert random.poisson(scale).dtype == np.int64
+
+
+def test_a_draw_by_numpy_follows_its_parameters_in_a_compiled_loop():
+    def walk(rate):
+        return tl.scan(lambda count, _: (count + random.poisson(rate * count), count), tl.Tensor(1), length=6)[1]
+
+    compiled, results = tl.jit(walk), []
+    for function in (walk, compiled):
+        tl.seed(0)
+        results.append([function(rate).tolist() for rate in (0.5, 0.0, 3.0)])
+    assert results[0] == results[1]
+    assert results[1][1] == [1] * 6
+
+
+@pytest.mark.parametrize("container", [list, np.array, tl.Tensor])
+def test_shuffle_works_in_place_and_follows_the_seed(container):
+    first, second = container(range(50)), container(range(50))
+    for items in (first, second):
+        tl.seed(0)
+        random.shuffle(items)
+    assert list(map(int, first)) == list(map(int, second)) != list(range(50)) == sorted(map(int, first))
+
+
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
@@ -123,6 +182,11 @@ def test_gradients_reach_location_and_scale():
         (lambda: random.integers(3, 3), "empty"),
         (lambda: random.integers(0, 300, dtype=np.uint8), "uint8"),
         (lambda: random.binomial(1, 1.5), "1.5"),
+        (lambda: random.binomial(-1, 0.5), "binomial.*n < 0"),
+        (lambda: random.beta(0, 1), "beta.*a <= 0"),
+        (lambda: random.gamma(1, -1), "negative"),
+        (lambda: random.poisson([1, 2], 3), "poisson.*shape"),
+        (lambda: tl.jit(random.poisson)(-1.0), "poisson.*lam < 0"),
         (lambda: random.choice(3, 4, replace=False), "4 of 3"),
         (lambda: random.choice(2, p=[0.5, 0.6]), "add up to 1"),
         (lambda: random.choice(2, 2, replace=False, p=[1, 0]), "at least 2"),

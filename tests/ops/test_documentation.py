@@ -64,10 +64,8 @@ def test_registered_functions_are_exported_under_numpys_names():
 
 
 def test_the_listed_random_functions_are_the_public_ones():
-    defined = {
-        name for name, value in vars(tl.random).items() if getattr(value, "__module__", "") == tl.random.__name__
-    }
-    assert set(names_under("Random numbers")) == defined & set(dir(np.random.Generator)) - set(dir(object))
+    theirs = {name for name in dir(np.random.Generator) if name[0] != "_"} - {"bit_generator", "bytes", "spawn"}
+    assert set(names_under("Random numbers")) == theirs <= set(tl.random.__all__)
 
 
 def test_the_example_runs_as_shown():

@@ -14,6 +14,7 @@ from tinygrad_lite.distributed.job import rank, size, world
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn.batch import Batch, current_batch
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+from tinygrad_lite.random import stream
 from tinygrad_lite.state import active_tracer, read, write
 from tinygrad_lite.training.tables import Array
 
@@ -106,8 +107,8 @@ def summed_together(arrays: list[Value]) -> list[Value]:
 
 @contextmanager
 def _moved_stream(distance: int) -> Iterator[None]:
-    write(random.counter, read(random.counter) + distance % 2**64)
+    write(stream.counter, read(stream.counter) + distance % 2**64)
     try:
         yield
     finally:
-        write(random.counter, read(random.counter) + -distance % 2**64)
+        write(stream.counter, read(stream.counter) + -distance % 2**64)

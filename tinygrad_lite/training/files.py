@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite import random
 from tinygrad_lite.errors import CheckpointError
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
+from tinygrad_lite.random import stream
 from tinygrad_lite.state import read, write
 from tinygrad_lite.training.inference import checked_model
 from tinygrad_lite.training.snapshot import all_or_nothing
@@ -27,7 +27,7 @@ _OURS = "tinygrad_lite/"
 # A partial file that has not been written to for this long is not part of a save in another thread or process.
 _ABANDONED_SECONDS = 600
 _HEADER_ROOM = 4 * 1024 * 1024
-_RANDOM = {"counter": random.counter, "origin": random.origin}
+_RANDOM = {"counter": stream.counter, "origin": stream.origin}
 _WHOLE_DTYPES = {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)}
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?", **_WHOLE_DTYPES}
 

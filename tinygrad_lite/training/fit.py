@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tinygrad_lite import random
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
+from tinygrad_lite.random import stream
 from tinygrad_lite.state import read
 from tinygrad_lite.training.callbacks import Callbacks, Listener
 from tinygrad_lite.training.checkpoint import Checkpoint, Position
@@ -73,7 +73,7 @@ def fit(
 
     if validation_split:
         # Not a fresh draw, or a second call would validate on rows that the first has trained on.
-        data, validation = data.split(validation_split, read(random.origin).item() if shuffle else None)
+        data, validation = data.split(validation_split, read(stream.origin).item() if shuffle else None)
     data = data.weighted(class_weight, objective.ignored_label)
     evaluator = None if validation is None else Evaluator(model, validation, objective, named, passes=epochs)
     loop = Loop(trainer, data, _batch_size(batch_size, data, optimizer), shuffle, evaluator, listeners, file)

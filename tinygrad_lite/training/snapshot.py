@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from tinygrad_lite import random
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
+from tinygrad_lite.random import stream
 from tinygrad_lite.state import Cell, is_private, peek, write
 
 
@@ -18,7 +18,7 @@ class Inventory:
         self.modules = model.modules()
         self.weights: list[Cell] = [tensor for _, tensor in model.named_tensors()]
         state = [] if optimizer is None else [*optimizer.parameters, *optimizer.cells().values()]
-        self.cells = list(dict.fromkeys([*self.weights, *state, random.counter, random.origin]))
+        self.cells = list(dict.fromkeys([*self.weights, *state, stream.counter, stream.origin]))
 
 
 class Snapshot:

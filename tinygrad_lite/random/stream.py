@@ -1,0 +1,90 @@
+"""The stream of random bits, and the simplest numbers that are made from it.
+
+The generator is SplitMix64: each number is a hash of a counter. It is written in ordinary ops, so compiled and eager
+code draw the same numbers. It is not for cryptography.
+"""
+
+import math
+import operator
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_lite.errors import ShapeError
+from tinygrad_lite.ops.primitive import Shape, Value
+from tinygrad_lite.ops.shapes import as_shape
+from tinygrad_lite.state import Cell, read, write
+
+_STRIDE = 0x9E3779B97F4A7C15  # 2⁶⁴ divided by the golden ratio.
+
+# The whole state of the stream. It has an axis because NumPy warns when scalars wrap around.
+counter = Cell(np.frombuffer(os.urandom(8), np.uint64))
+# Where the stream began. It decides what must stay the same however many numbers have been drawn since.
+origin = Cell(read(counter))
+
+
+def seed(n: int) -> None:
+    """Restart the stream behind initial weights, shuffling, validation splits, dropout and `tl.random`."""
+    for cell in (counter, origin):
+        write(cell, _scramble(np.array([operator.index(n) % 2**64], np.uint64)))
+
+
+def numpy_generator() -> "np.random.Generator":
+    """A NumPy generator seeded from the stream, for eager work on whole data sets."""
+    return np.random.default_rng(next_bits(()).item())
+
+
+def next_bits(shape: Shape) -> Value:
+    """The next 64 random bits for each element."""
+    start = read(counter)
+    write(counter, start + math.prod(shape) * _STRIDE % 2**64)
+    # A column plus a row, so that compiled code holds two short tables and not a counter for every element.
+    width = shape[-1] if shape else 1
+    rows = np.arange(math.prod(shape[:-1]), dtype=np.uint64) * (width * _STRIDE % 2**64)
+    columns = np.arange(1, width + 1, dtype=np.uint64) * _STRIDE
+    return _scramble((start + rows).reshape(*shape[:-1], 1) + columns).reshape(shape)
+
+
+def fractions(shape: Shape, dtype: DTypeLike) -> Value:
+    """Uniform numbers in [0, 1). Noise needs no gradient, so it is made of arrays, which cost less than Tensors."""
+    digits = _digits(dtype)
+    whole = (next_bits(shape) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
+    return whole.astype(dtype) * 2.0**-digits
+
+
+def exponentials(shape: Shape, dtype: DTypeLike) -> Value:
+    """These are never 0 or infinite, and so have a finite logarithm."""
+    return -np.log(np.maximum(fractions(shape, dtype), 2.0 ** -(_digits(dtype) + 1)))
+
+
+def gumbels(shape: Shape, dtype: DTypeLike) -> Value:
+    """Standard Gumbel numbers, all finite."""
+    return -np.log(exponentials(shape, dtype))
+
+
+def sample_shape(size: Any, *parameters: Value) -> Shape:
+    """The shape of a draw: `size`, which the parameters must fit, or else theirs."""
+    return fitted_shape(size, np.broadcast_shapes(*map(np.shape, parameters)) if parameters else ())
+
+
+def fitted_shape(size: Any, shape: Shape) -> Shape:
+    """`size`, if `shape` broadcasts to it, or `shape` without one."""
+    wanted = shape if size is None else as_shape(size)
+    if min(wanted, default=0) < 0:
+        raise ValueError(f"A size cannot be negative, but got {size}")
+    pairs = zip(reversed(shape), reversed(wanted), strict=False)
+    if len(shape) > len(wanted) or any(own not in (1, extent) for own, extent in pairs):
+        raise ShapeError(f"Parameters of shape {shape} do not fit size={size}")
+    return wanted
+
+
+def _digits(dtype: Any) -> int:
+    return int(np.finfo(dtype).nmant) + 1
+
+
+def _scramble(bits: Value) -> Value:
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return bits ^ (bits >> 31)
