@@ -60,7 +60,7 @@ CASES = {
     "product_of_others": lambda x: product_of_others(tl.relu(x)),
     "centered": lambda x: (x.var(1), x.std((0, 2), keepdims=True)),
     "mean_square": lambda x: x.var((0, 1), ddof=1),
-    "root_mean_square": lambda x: (np.linalg.norm(x), np.linalg.norm(tl.relu(x), axis=1, keepdims=True)),
+    "root_of_squares": lambda x: (np.linalg.norm(x), np.linalg.norm(tl.relu(x), axis=1, keepdims=True)),
     "roll": lambda x: (np.roll(x, 1, 1), np.roll(x, (-5, 0), (2, 1))),
     "cumsum": lambda x: (x.cumsum(0), x.cumsum(), (x > 0).cumsum(2)),
     "cumprod": lambda x: x.cumprod(2),

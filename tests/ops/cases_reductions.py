@@ -40,6 +40,16 @@ CASES = [
     *[Case(f"{name} of any rank", torch=False, **REDUCING) for name in ("sum", "prod")],
     Case("std", "#3", ties=False, ddof=one_of(0, 1), **ROWS),
     Case("var with a correction", "#3", correction=one_of(1, 0.5), torch=False, **ROWS),
+    *[
+        Case(
+            f"{name} by its ddof",
+            "#3 1",
+            lambda xp, a, b, f=name: getattr(xp, f)(a, -1, ddof=b[0] / 3),
+            ties=False,
+            torch=False,
+        )
+        for name in ("var", "std")
+    ],
     Case("var about a mean", "#3", lambda xp, a: xp.var(a, -1, mean=xp.mean(a, -1, keepdims=True)), torch=False),
     *[
         Case(f"{name} with where", where=a_mask, initial=one_of(1, -2), torch=False, **REDUCING)

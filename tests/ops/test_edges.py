@@ -117,7 +117,7 @@ def test_the_gradient_of_prod_survives_a_product_that_leaves_the_range(x, expect
     np.testing.assert_allclose(mode(tl.grad(np.prod))(tl.Tensor(x, dtype=np.float32))[0].item(), expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((7, 300), 0), ((2, 5, 20, 20), 1), ((0, 300), 0)])
+@pytest.mark.parametrize(("shape", "axis"), [((7, 300), 0), ((2, 5, 20, 20), 1), ((0, 300), 0), ((18, 19, 20), 2)])
 def test_cumsum_of_wide_slices_has_numpys_bits(shape, axis, mode):
     x = np.random.default_rng(0).normal(size=shape).astype(np.float32)
     tensor = tl.Tensor(x)
@@ -135,6 +135,52 @@ def test_einsum_with_the_same_subscripts_follows_shapes_and_dtypes():
 def test_variance_far_from_zero_does_not_cancel(mode):
     x = (1e6 + np.random.default_rng(0).normal(size=(5000, 2))).astype(np.float32)
     np.testing.assert_allclose(mode(lambda x: x.var(0))(tl.Tensor(x)).numpy(), x.astype(float).var(0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [None, -1])
+def test_a_given_mean_may_add_axes_to_a_variance(axis, mode):
+    x, mean = np.array([1.0, 2, 4, 8]), np.array([[1.0], [2.0]])
+    ours = mode(lambda x: np.var(x, axis, mean=mean))(tl.Tensor(x))
+    np.testing.assert_allclose(ours.numpy(), np.var(x, axis, mean=mean), strict=True)
+
+
+@pytest.mark.parametrize("ddof", [0, 1.0])
+def test_a_long_float16_variance_does_not_overflow(ddof):
+    assert np.var(tl.Tensor(np.tile(np.float16([0, 4]), 40000)), ddof=ddof).item() == 4
+
+
+def test_squares_that_overflow_warn_as_in_numpy():
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        np.linalg.norm(tl.Tensor([1e30, 1.0]))
+
+
+def _matrix_exponential(a):
+    values, vectors = np.linalg.eigh(a)
+    return (vectors * np.exp(values)) @ vectors.T
+
+
+def _nearest_rotation(a):
+    u, _, vh = np.linalg.svd(a)
+    return u @ vh
+
+
+@pytest.mark.parametrize(
+    "f", [_matrix_exponential, _nearest_rotation, tl.grad(lambda a: (np.linalg.eigvalsh(a) ** 2).sum())]
+)
+def test_a_gradient_through_the_vectors_of_a_repeated_value_is_nan_and_not_a_wrong_zero(f, mode):
+    assert np.isnan(as_numpy(mode(tl.grad(lambda a: f(a)[1, 0]))(np.eye(2)))[1, 0])
+
+
+@pytest.mark.parametrize("vector", [lambda a: np.linalg.eigh(a)[1][:, 2], lambda a: np.linalg.svd(a)[0][:, 0]])
+def test_a_vector_has_its_gradient_although_other_values_repeat(vector):
+    gradcheck(lambda a: vector(a)[:2] * vector(a)[2], np.diag([1.0, 1.0, 3.0]))
+
+
+@pytest.mark.parametrize("f", [lambda x: x.astype(complex), lambda x: np.var(x, dtype=complex), lambda x: x * 1j])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_no_tensor_is_complex(f, requires_grad):
+    with pytest.raises(TypeError, match="complex"):
+        f(tl.Tensor([1.0, 2.0], requires_grad))
 
 
 def test_a_long_float32_mean_does_not_drift(mode):
@@ -193,7 +239,7 @@ def test_lstsq_of_a_deficient_matrix_gives_the_shortest_solution():
         (lambda x: np.cumsum(x, dtype=complex), TypeError, "complex"),
         (lambda x: np.dot(x, [1j, 2]), TypeError, "complex"),
         (lambda x: np.nan_to_num(x, copy=False), TypeError, "in place"),
-        (lambda x: np.linalg.eig(x), TypeError, "np.eig has no derivative"),
+        (lambda x: np.linalg.eig(x), TypeError, "np.linalg.eig has no derivative"),
         (lambda x: np.quantile(x, 0.5, method="hazen"), ValueError, "hazen"),
         (lambda x: np.quantile(x, 1.5), ValueError, "1.5"),
         (lambda x: np.max(x, where=x > 0), ValueError, "initial"),

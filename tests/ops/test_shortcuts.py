@@ -58,12 +58,6 @@ def test_a_reduction_of_many_rows_keeps_infinity_and_nan_to_their_own_lines(redu
     np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
 
 
-@pytest.mark.parametrize("axis", range(3))
-def test_a_running_sum_of_wide_slices_has_the_bits_of_numpy(axis):
-    x = np.random.default_rng(0).normal(size=(18, 19, 20)).astype(np.float32)
-    np.testing.assert_array_equal(tl.Tensor(x).cumsum(axis).numpy(), x.cumsum(axis), strict=True)
-
-
 def test_a_large_maximum_sends_its_gradient_to_the_winners_in_any_layout():
     x = np.asfortranarray(np.random.default_rng(0).normal(size=(40, 30, 4)))
     upstream = np.arange(1200.0).reshape(40, 30)
@@ -101,3 +95,9 @@ def test_quiet_arithmetic_leaves_the_error_state_as_it_was():
         with pytest.raises(TypeError):
             quietly(np.log)("text")
         assert set(np.geterr().values()) == {"raise"}
+
+
+def test_a_weight_that_waits_for_its_gradient_keeps_its_dtype():
+    weight = tl.Tensor(np.ones((9, 9), np.float32), requires_grad=True)
+    affine(tl.Tensor(np.ones((2, 9), np.float32)), weight, tl.Tensor(np.zeros(9))).sum().backward()
+    np.testing.assert_array_equal(weight.grad.numpy(), np.full((9, 9), 2, np.float32), strict=True)

@@ -45,10 +45,12 @@ class Conversions(Cell, ArrayMethods):
             )
 
     def _without_rule(self, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        name = f"{getattr(function, '__module__', None) or ''}.{function.__name__}".replace("numpy", "np").lstrip(".")
+
         def unwrap(value: Any) -> Any:
             if not isinstance(value, Conversions):
                 return value
-            value._refuse_to_drop_gradient(f"np.{function.__name__} has no derivative rule, so it")
+            value._refuse_to_drop_gradient(f"{name} has no derivative rule, so it")
             array = read(value)
             # Read-only, so that a function that works in place fails rather than changing recorded values.
             return np.broadcast_to(array, array.shape) if isinstance(array, np.ndarray) else array

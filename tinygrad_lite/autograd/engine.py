@@ -7,7 +7,7 @@ from tinygrad_lite.autograd import anomaly
 from tinygrad_lite.autograd.graph import UNRECORDED, Node
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.ops.arithmetic import cast
-from tinygrad_lite.ops.primitive import Part, Shape, Value
+from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value
 from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.reductions import summed
 from tinygrad_lite.ops.shapes import reshaped
@@ -50,8 +50,8 @@ def propagate(
         node = heappop(queue)[1]
         if parts and node in parts:
             gradients[node] = _assemble(gradients[node], *parts.pop(node))
-        primitive, result, operands, parents = node.primitive, node.result, node.operands, node.parents
-        if primitive is None or not parents:
+        result, operands, parents = node.result, node.operands, node.parents
+        if not parents:
             raise RuntimeError(FREED)
         if within is not None and within.isdisjoint(parents):
             continue
@@ -60,6 +60,7 @@ def propagate(
         # Each parent gets a share: the derivative for its operand, applied to the gradient.
         if lift is not None:
             result, operands = lift(result, node), list(map(lift, operands, parents))
+        primitive: Primitive = node.primitive  # type: ignore[assignment]  # Leaves are never queued.
         arguments, options, joint = (gradient, result, *operands), node.options, primitive.joint_derivative
         rules = primitive.derivatives if joint is None else joint(*arguments, **options)
         for parent, operand, rule in zip(parents, operands, rules):  # noqa: B905  # The last operands may have none.

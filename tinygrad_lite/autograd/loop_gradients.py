@@ -104,9 +104,7 @@ class Body:
         if node.age < self._mark.age and self._loop.varies(variable.value):
             return variable
         if node not in self._captured:
-            stand_in = leaf()
-            stand_in.age = node.age  # The backward pass takes a node for complete once all younger ones are done.
-            self._captured[node] = Variable(variable.value, stand_in)
+            self._captured[node] = Variable(variable.value, leaf())
         return Variable(variable.value, self._captured[node].node)
 
     def _recorded(self) -> list[Variable]:

@@ -203,17 +203,17 @@ class Tensor(Conversions):
         except ValueError as error:
             raise _with_shapes(error, primitive, values) from None
         dtype = result.dtype
-        if dtype is not FLOAT32 and dtype == FLOAT64 and len(values) > 1 and (narrow := _narrowed(operands, values)):
-            values, result = narrow, primitive(*narrow, **options)
+        if dtype is not FLOAT32:
+            if dtype.kind != "f":
+                check_dtype(dtype)
+                has_parent = False  # Whole numbers and booleans have no gradient.
+            elif dtype == FLOAT64 and len(values) > 1 and (narrow := _narrowed(operands, values)):
+                values, result = narrow, primitive(*narrow, **options)
 
         node = None
         if has_parent and primitive.differentiable and recording.get():
-            if dtype.kind != "f":
-                check_dtype(dtype)
-            elif UNRECORDED in parents and {*parents} <= {None, UNRECORDED}:  # All come from compiled code.
-                node = UNRECORDED
-            else:
-                node = Node(primitive, values, options, parents, result)
+            is_unrecorded = UNRECORDED in parents and {*parents} <= {None, UNRECORDED}  # All come from compiled code.
+            node = UNRECORDED if is_unrecorded else Node(primitive, values, options, parents, result)
         tensor = wrap(result, node)
 
         # Reshaped or cast probabilities keep their logits, which a cross-entropy works from.

@@ -3,14 +3,17 @@
 A primitive has one result, so the factors of each matrix are packed into one vector and then cut apart.
 """
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.linalg._linalg import EighResult, QRResult, SVDResult  # NumPy returns these but does not export them.
 
+from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import as_inexact, select
-from tinygrad_lite.ops.chain_rule import chain
+from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.indexing import sliced
 from tinygrad_lite.ops.matrices import diagonal_matrices, mirrored, tril
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements
@@ -52,10 +55,15 @@ def _qr_factors(packed: Value, a: Value, full: bool) -> list[Value]:
     return _unpack(packed, (m, k), (k, n))
 
 
-def _over_gaps(numerators: Value, values: Value) -> Value:
-    """numerators[i, j] / (values[j] - values[i]), with 0 on the diagonal. Repeated values matter only if it is used."""
-    gaps = values[..., None, :] - values[..., None]
-    return chain(numerators, 1 / select(np.eye(values.shape[-1], dtype=bool), np.inf, gaps))
+def _over_gaps(numerators: Value, values: Value, *g_vectors: Value) -> Value:
+    """numerators[i, j] / (values[j] - values[i]), with 0 on the diagonal.
+
+    The vectors of a repeated value have no derivative. If one is used this gives NaN, although the numerator may be 0.
+    """
+    gaps = select(np.eye(values.shape[-1], dtype=bool), np.inf, values[..., None, :] - values[..., None])
+    used = functools.reduce(operator.or_, [reductions.any(g, -2, keepdims=True) for g in g_vectors])
+    undefined = (gaps == 0) & (used | used.mT)
+    return chain_over(numerators, gaps) * select(undefined, gaps.dtype.type(np.nan), gaps.dtype.type(1))
 
 
 def _leading_columns(basis: Value, g: Value, count: int) -> tuple[Value, Value]:
@@ -73,12 +81,12 @@ def _through_cholesky(g: Value, lower: Value, a: Value) -> Value:
 
 def _through_eigh(g: Value, y: Value, a: Value) -> Value:
     """Only the vectors' part of `g` counts: the values are read through `eigenvalues`."""
-    vectors = _eigenvectors(y, a)
-    turn = vectors.mT @ _eigenvectors(g, a)
-    return vectors @ _over_gaps((turn - turn.mT) / 2, eigenvalues(a, y)) @ vectors.mT
+    vectors, g_vectors = _eigenvectors(y, a), _eigenvectors(g, a)
+    turn = vectors.mT @ g_vectors
+    return vectors @ _over_gaps((turn - turn.mT) / 2, eigenvalues(a, y), g_vectors) @ vectors.mT
 
 
-def _leading(a: Value, packed: Value) -> Value:
+def _eigenvalues(a: Value, packed: Value) -> Value:
     return packed[..., : a.shape[-1]]
 
 
@@ -95,7 +103,7 @@ def _through_svd(g: Value, y: Value, a: Value, full: bool) -> Value:
     (u, s, vh), (g_u, g_s, g_vh) = _svd_factors(y, a, full), _svd_factors(g, a, full)
     (u, g_u), (v, g_v) = _leading_columns(u, g_u, s.shape[-1]), _leading_columns(vh.mT, g_vh.mT, s.shape[-1])
     left, right, row = u.mT @ g_u, v.mT @ g_v, s[..., None, :]
-    turns = _over_gaps((left - left.mT) * row + row.mT * (right - right.mT), s * s)
+    turns = _over_gaps((left - left.mT) * row + row.mT * (right - right.mT), s * s, g_u, g_v)
     result = u @ (diagonal_matrices(g_s) + turns) @ v.mT
     # The longer singular vectors can also leave the space that they span.
     if a.shape[-2] > a.shape[-1]:
@@ -119,7 +127,7 @@ def _through_qr(g: Value, y: Value, a: Value, full: bool) -> Value:
 cholesky_factor = Primitive("cholesky", np.linalg.cholesky, _through_cholesky)
 packed_eigh = Primitive("eigh", lambda a: pack(np.linalg.eigh(a), a.shape[:-2]), _through_eigh)
 # Their gradient goes straight to the matrix, which spares most of the work unless the vectors are used too.
-eigenvalues = Primitive("eigenvalues", _leading, _through_eigenvalues, definition=_leading)
+eigenvalues = Primitive("eigenvalues", _eigenvalues, _through_eigenvalues, definition=_eigenvalues)
 packed_svd = Primitive("svd", lambda a, full: pack(np.linalg.svd(a, full), a.shape[:-2]), _through_svd)
 packed_qr = Primitive(
     "qr", lambda a, full: pack(np.linalg.qr(a, "complete" if full else "reduced"), a.shape[:-2]), _through_qr

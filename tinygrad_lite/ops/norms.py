@@ -11,7 +11,7 @@ from tinygrad_lite.ops.factorizations import as_matrices, svdvals
 from tinygrad_lite.ops.linalg import inv
 from tinygrad_lite.ops.primitive import Value, implements
 from tinygrad_lite.ops.shapes import Axes, as_shape, moveaxis, reshape
-from tinygrad_lite.ops.squares import root_mean_square
+from tinygrad_lite.ops.squares import root_of_squares
 
 
 @implements(np.linalg.norm)
@@ -39,7 +39,7 @@ def vector_norm(x: Value, /, *, axis: Axes = None, keepdims: bool = False, ord: 
     if ord == 1:
         return reductions.sum(abs(x), axis, keepdims=keepdims)
     if ord == 2:
-        return root_mean_square(x, 1, axes=reductions.as_axes(axis, x.ndim), keepdims=keepdims)
+        return root_of_squares(x, 1, axes=reductions.as_axes(axis, x.ndim), keepdims=keepdims)
     total = reductions.sum(abs(x) ** ord, axis, keepdims=keepdims)
     return select(total == 0, 0, total ** (1 / ord))
 

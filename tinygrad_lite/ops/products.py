@@ -36,7 +36,7 @@ def _by_weight(g: Value, y: Value, x: Value, weight: Value, bias: Value) -> Valu
 
 def _may_wait(g: Value, rows: Value, matrix: Value) -> bool:
     """A matrix that each step of a loop applies to a few rows gets its gradient from one long product."""
-    return rows.size + g.size < matrix.size and g.ndim == 2 and rows.dtype == matrix.dtype  # type: ignore[no-any-return]
+    return bool(rows.size + g.size < matrix.size and g.ndim == 2 and g.dtype == rows.dtype == matrix.dtype)
 
 
 def _assemble_products(parts: Sequence[Part], shape: Shape) -> Value:
@@ -57,7 +57,7 @@ def _affine(x: Value, weight: Value, bias: Value) -> Value:
 matrix_product: Primitive = Primitive(
     "matmul", _multiply_matrices, lambda g, y, a, b: matrix_product(g, b.mT), _by_right_factor
 )
-# Rows times a transposed matrix, plus one row or as many. As one node, it makes small networks a third faster.
+# x @ weight.T + bias, with one bias for all rows or one for each. As one node, it makes small networks a third faster.
 affine_map = Primitive(
     "affine",
     _affine,

@@ -41,9 +41,11 @@ def _sum(x: Value, axes: Shape, keepdims: bool) -> Value:
 
 def _as_matrix(shape: Shape, axes: Shape) -> tuple[Shape, Shape] | None:
     """The shape of a matrix and an axis of it that give the same sums, if `axes` are the first or the last ones."""
-    for axis, cut in enumerate([len(axes), len(shape) - len(axes)]):
-        if 0 < cut < len(shape) and axes == tuple(range(cut, len(shape)) if axis else range(cut)):
-            return (math.prod(shape[:cut]), -1), (axis,)
+    rank, count = len(shape), len(axes)
+    if 0 < count < rank and axes[-1] == count - 1:
+        return (math.prod(shape[:count]), -1), (0,)
+    if 0 < count < rank and axes[0] == rank - count:
+        return (math.prod(shape[:-count]), -1), (1,)
     return None
 
 
@@ -63,7 +65,7 @@ def with_kept_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
     """The result of reducing an array of `shape`, in a form that broadcasts against that array."""
     if reduced.ndim in (0, len(shape)):
         return reduced
-    return reshaped(reduced, shape=_kept_shape(shape, axes))
+    return reduced.reshape(_kept_shape(shape, axes))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -81,7 +83,7 @@ def _divided(total: Value, terms: Value) -> Value:
 
 def _share_among_ties(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
     winners = (x == with_kept_axes(y, x.shape, axes)) | np.isnan(x)
-    ties = summed(astype(winners, x.dtype), axes=axes, keepdims=True)
+    ties = summed(winners.astype(x.dtype), axes=axes, keepdims=True)
     return chain(with_kept_axes(g, x.shape, axes) / ties, winners)
 
 

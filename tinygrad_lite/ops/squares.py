@@ -2,17 +2,20 @@
 
 import numpy as np
 
+from tinygrad_lite.ops.arithmetic import astype, divide
 from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
-from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.reductions import summed, with_kept_axes
 
 
 def _mean_square(x: Value, count: Value, axes: Shape, keepdims: bool) -> Value:
-    return summed(np.square(x), axes=axes, keepdims=keepdims) / count
+    if x.dtype.char == "e":  # In float16 the sum or the count would overflow.
+        return astype(_mean_square(astype(x, np.float32), count, axes, keepdims), x.dtype)
+    total = summed(np.square(x), axes=axes, keepdims=keepdims)
+    return total / count if type(count) is int and count else divide(total, count)
 
 
-def _root_mean_square(x: Value, count: Value, axes: Shape, keepdims: bool) -> Value:
+def _root_of_squares(x: Value, count: Value, axes: Shape, keepdims: bool) -> Value:
     return np.sqrt(_mean_square(x, count, axes, keepdims))
 
 
@@ -25,8 +28,19 @@ def _through_root(g: Value, y: Value, x: Value, count: Value, axes: Shape, keepd
     return chain(with_kept_axes(chain_over(chain(g, y != 0), y * count), x.shape, axes), x)
 
 
-# Σx² / count, and its square root. `count` gets no gradient.
-mean_square = Primitive("mean_square", quietly(_mean_square), _through_mean, definition=_mean_square)
-root_mean_square = Primitive(
-    "root_mean_square", quietly(_root_mean_square), _through_root, definition=_root_mean_square
+# Σx² / count.
+mean_square = Primitive(
+    "mean_square",
+    _mean_square,
+    _through_mean,
+    lambda g, y, x, count, axes, keepdims: chain(g, -y / count),
+    definition=_mean_square,
+)
+# √(Σx² / count).
+root_of_squares = Primitive(
+    "root_of_squares",
+    _root_of_squares,
+    _through_root,
+    lambda g, y, x, count, axes, keepdims: chain(g, -y / (2 * count)),
+    definition=_root_of_squares,
 )

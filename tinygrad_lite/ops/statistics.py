@@ -12,9 +12,9 @@ from tinygrad_lite.ops import reductions, sorting
 from tinygrad_lite.ops.arithmetic import as_inexact, astype, select
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.matrices import diagonal
-from tinygrad_lite.ops.primitive import Primitive, Value, implements
+from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array, implements
 from tinygrad_lite.ops.shapes import Axes, as_arrays, broadcast_to, concatenate, moveaxis, squeeze, with_rank
-from tinygrad_lite.ops.squares import mean_square, root_mean_square
+from tinygrad_lite.ops.squares import mean_square, root_of_squares
 
 
 def _centered(a: Value, axis: Axes, where: Value = True) -> Value:
@@ -30,28 +30,23 @@ centered = Primitive(
 )
 
 
-def _spread(
-    measure: Primitive,
-    a: Value,
-    axis: Axes,
-    dtype: DTypeLike | None,
-    ddof: float,
-    keepdims: bool,
-    where: Value,
-    mean: Value,
-    correction: float | None,
-) -> Value:
+def _deviations(a: Value, axis: Axes, dtype: DTypeLike | None, where: Value, mean: Value) -> tuple[Value, Shape]:
+    """The distances from the mean, which are 0 outside `where`, and the axes to add their squares over."""
+    a = reductions.masked(as_inexact(a) if dtype is None else astype(a, dtype), where, 0)
+    if mean is None and where is True:
+        axes = reductions.as_axes(axis, a.ndim)
+        return centered(a, axis=axes), axes
+    deviations = reductions.masked(_centered(a, axis, where) if mean is None else a - mean, where, 0)
+    return deviations, reductions.as_axes(axis, deviations.ndim)
+
+
+def _freedom(count: Value, ddof: float, correction: float | None, dtype: DTypeLike) -> Value:
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction mean the same. Give only one.")
-    a = reductions.masked(as_inexact(a) if dtype is None else astype(a, dtype), where, 0)
-    axes = reductions.as_axes(axis, a.ndim)
-    if mean is None and where is True:
-        deviations = centered(a, axis=axes)
-    else:
-        deviations = reductions.masked(_centered(a, axes, where) if mean is None else a - mean, where, 0)
-    freedom = reductions.count(a, axes, keepdims, where) - (ddof if correction is None else correction)
-    freedom = max(freedom, 0) if type(freedom) is int else astype(np.maximum(freedom, 0), deviations.dtype)
-    return measure(deviations, freedom, axes=axes, keepdims=keepdims)
+    freedom = count - (ddof if correction is None else correction)
+    if type(freedom) is int:
+        return max(freedom, 0)
+    return astype(np.maximum(freedom, 0), np.promote_types(dtype, np.float32))
 
 
 @implements(np.var)
@@ -66,7 +61,9 @@ def var(
     mean: Value = None,
     correction: float | None = None,
 ) -> Value:
-    return _spread(mean_square, a, axis, dtype, ddof, keepdims, where, mean, correction)
+    deviations, axes = _deviations(a, axis, dtype, where, mean)
+    freedom = _freedom(reductions.count(as_array(a), axis, keepdims, where), ddof, correction, deviations.dtype)
+    return mean_square(deviations, freedom, axes=axes, keepdims=keepdims)
 
 
 @implements(np.std)
@@ -81,7 +78,9 @@ def std(
     mean: Value = None,
     correction: float | None = None,
 ) -> Value:
-    return _spread(root_mean_square, a, axis, dtype, ddof, keepdims, where, mean, correction)
+    deviations, axes = _deviations(a, axis, dtype, where, mean)
+    freedom = _freedom(reductions.count(as_array(a), axis, keepdims, where), ddof, correction, deviations.dtype)
+    return root_of_squares(deviations, freedom, axes=axes, keepdims=keepdims)
 
 
 @implements(np.ptp)
