@@ -44,7 +44,7 @@ CASES = [
         Case(
             f"{name} by its ddof",
             "#3 1",
-            lambda xp, a, b, f=name: getattr(xp, f)(a, -1, ddof=b[0] / 3),
+            lambda xp, a, b, f=name: getattr(xp, f)(a + b, -1, ddof=b[0] / 3),
             ties=False,
             torch=False,
         )
