@@ -35,7 +35,7 @@ def scan(
     (Tensor(6.), Tensor([0., 1., 3.]))
     """
     carry, xs = _map(_carried, init), _map(as_tensor, xs)
-    step, length = _checked(f), _length(xs, length)
+    step, length = _checked(f, trees.flatten(carry)[1]), _length(xs, length)
     ys: list[Any] = []
     for done in range(length):
         if done < min(_IRREGULAR_STEPS, length - 1):
@@ -48,9 +48,9 @@ def scan(
     return carry, _joined(np.stack, ys, reverse)
 
 
-def _checked(f: Step) -> Step:
+def _checked(f: Step, structure: trees.Structure) -> Step:
     def step(carry: Any, x: Any) -> tuple[Any, Any]:
-        structure, result = trees.flatten(carry)[1], f(carry, x)
+        result = f(carry, x)
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise TypeError("The function given to scan must return a pair, (carry, y). Either may be None.")
         following, new_structure = trees.flatten(result[0])
@@ -63,11 +63,11 @@ def _checked(f: Step) -> Step:
 
 def _carried(value: Value) -> Value:
     """A Python float stays one, so that it takes on the precision of what it meets."""
+    if isinstance(value, Tensor):
+        return value if value._logits is not None else wrap(read(value), value._node)
     if value is None or type(value) is float or (isinstance(value, Operand) and value._is_number()):
         return value
-    if not isinstance(value, Tensor):
-        return as_tensor(value)
-    return value if value._logits is not None else wrap(read(value), value._node)
+    return as_tensor(value)
 
 
 def _length(xs: Any, given: int | None) -> int:

@@ -81,6 +81,8 @@ scatter_add = Primitive("scatter_add", _scatter_add, lambda g, y, values, *indic
 
 def index(x: Value, key: Any) -> Value:
     """`x[key]`, as NumPy understands it."""
+    if type(key) is int:  # Each step of a loop over rows.
+        return sliced(x, key=(key, ...))
     if isinstance(key, list):
         key = _as_entry(key)
     if isinstance(key, (Operand, np.ndarray)) and x.shape and as_array(key).dtype.kind == "i":
@@ -103,8 +105,6 @@ def index(x: Value, key: Any) -> Value:
 
 def as_key(key: Any) -> Key:
     """A tuple of integers, slices, None, arrays and one Ellipsis, which makes NumPy return views and never scalars."""
-    if type(key) is int:
-        return key, ...
     entries = tuple(map(_as_entry, key if isinstance(key, tuple) else (key,)))
     return entries if EllipsisType in map(type, entries) else (*entries, ...)
 
