@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import statistics
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from benchmarks.harness import isolated, median_seconds, print_header, print_row
 
 SHAPES = {"small": (2, 4), "large": (500, 400)}
 ROWS = [1, 0, 1, 1]
+ROUNDS = 3
 
 
 def _pick_each(xp, a, b):
@@ -88,7 +90,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=list(FAMILIES))
     families = parser.parse_args().families
-    times = [isolated("benchmarks.operations:microseconds", each, families) for each in (ours, pytorch, autograd)]
+    libraries, measure = (ours, pytorch, autograd), "benchmarks.operations:microseconds"
+    rounds = [[isolated(measure, library, families) for library in libraries] for _ in range(ROUNDS)]
+    times = [
+        {key: statistics.median(lap[key] for lap in laps) for key in laps[0]} for laps in zip(*rounds, strict=True)
+    ]
     print_header("Op", *[name for size in SHAPES for name in (f"Ours, {size}", "PyTorch", "autograd", "Ratio")])
     for family in families:
         rows = [[library[family, size] for library in times] for size in SHAPES]
