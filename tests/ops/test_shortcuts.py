@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
+from tinygrad_lite.ops import blas
 from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.gates import lstm_step
 from tinygrad_lite.ops.products import affine
@@ -42,8 +43,12 @@ def test_a_layer_that_is_applied_to_one_row_twice_is_right_to_third_order():
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_a_few_rows_times_a_large_matrix(order):
-    rows, matrix = np.arange(600.0).reshape(3, 200) % 7, np.arange(60000.0).reshape(200, 300) % 11
+@pytest.mark.parametrize("count", [0, 3, 16, 20, 32])
+@pytest.mark.parametrize("is_direct", [False, True])
+def test_a_few_rows_times_a_large_matrix(order, count, is_direct, monkeypatch):
+    monkeypatch.setattr(blas, "_HAS_DIRECT_KERNELS", is_direct)
+    rows = np.array(np.arange(count * 400).reshape(count, 400) % 7, np.float32, order=order)
+    matrix = np.arange(40000, dtype=np.float32).reshape(400, 100) % 11
     np.testing.assert_array_equal((tl.Tensor(rows) @ np.array(matrix, order=order)).numpy(), rows @ matrix)
 
 

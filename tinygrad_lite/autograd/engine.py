@@ -25,8 +25,8 @@ COMPILED = (
 @quietly
 def propagate(
     gradients: dict[Node, Value],
-    *,
     free: bool = False,
+    *,
     within: Set[Node] | None = None,
     lift: Callable[[Value, Node | None], Value] | None = None,
     keep_all: bool = False,

@@ -142,7 +142,7 @@ class Tensor(Conversions):
             gradient = np.array(1, self._value.dtype, ndmin=self._value.ndim)
         else:
             raise ShapeError(f"backward() on shape {self.shape} needs a gradient argument. Or call .sum() first.")
-        for node, total in engine.propagate({self._node: gradient}, free=not retain_graph).items():
+        for node, total in engine.propagate({self._node: gradient}, not retain_graph).items():
             if node.sink is not None:
                 earlier = read(node.sink)
                 write(node.sink, total if earlier is None else earlier + total)

@@ -27,7 +27,7 @@ from tinygrad_lite.ops import (
     statistics,
 )
 from tinygrad_lite.ops.foreign import ForeignOperandError, deferred, is_foreign
-from tinygrad_lite.ops.primitive import OVERRIDES, Operand, Shape, Value
+from tinygrad_lite.ops.primitive import OVERRIDES, Operand, Primitive, Shape, Value
 from tinygrad_lite.ops.updates import Updater
 
 Arguments = ParamSpec("Arguments")
@@ -87,6 +87,8 @@ class ArrayMethods(Operand):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Value, **options: Any) -> Any:
         if not options and method == "__call__" and (override := OVERRIDES.get(ufunc)) is not None:
+            if len(operands) == 1 and type(override) is Primitive:  # There is no other operand to dispatch on.
+                return self._apply(override, operands, options)
             try:
                 return override(*operands)
             except ForeignOperandError:

@@ -8,22 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_lite.errors import ShapeError
+from tinygrad_lite.ops.blas import multiply_matrices
 from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Operand, Part, Primitive, Shape, Value, implements
 from tinygrad_lite.ops.reductions import summed
 from tinygrad_lite.ops.shapes import as_arrays, joined, moveaxis, permuted, ravel, reshaped, squeeze, stack, with_rank
-
-_FEW_ROWS, _LARGE_MATRIX = 32, 1 << 15
-
-
-def _multiply_matrices(a: Value, b: Value) -> Value:
-    if a.shape[-1] == 1 == b.shape[-2]:  # NumPy does not hand outer products to BLAS, and its own loop is slow.
-        return a * b
-    if a.ndim != 2 or b.ndim != 2:
-        return np.matmul(a, b)
-    if len(a) <= _FEW_ROWS and b.size >= _LARGE_MATRIX and b.flags.f_contiguous:
-        return np.ascontiguousarray(np.matmul(b.T, a.T).T)  # BLAS then need not transpose the large factor.
-    return a.dot(b) if a.size < 4096 else np.matmul(a, b)  # `dot` starts up more quickly.
 
 
 def _by_right_factor(g: Value, y: Value, a: Value, b: Value) -> Value:
@@ -49,13 +38,13 @@ def _assemble_transposed(parts: Sequence[Part], shape: Shape) -> Value:
 
 
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
-    product = _multiply_matrices(x, weight.T)
+    product = multiply_matrices(x, weight.T)
     return np.add(product, bias, product if product.dtype is bias.dtype else None)
 
 
 # Both operands have at least two axes.
 matrix_product: Primitive = Primitive(
-    "matmul", _multiply_matrices, lambda g, y, a, b: matrix_product(g, b.mT), _by_right_factor
+    "matmul", multiply_matrices, lambda g, y, a, b: matrix_product(g, b.mT), _by_right_factor
 )
 # x @ weight.T + bias, with one bias for all rows or one for each. As one node, it makes small networks a third faster.
 affine_map = Primitive(

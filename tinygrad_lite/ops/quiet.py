@@ -24,7 +24,7 @@ def quietly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     def run(*arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
         token = _error_state.set(_SILENCE)
         try:
-            return function(*arguments, **options)
+            return function(*arguments, **options) if options else function(*arguments)  # type: ignore[call-arg]
         finally:
             _error_state.reset(token)
 

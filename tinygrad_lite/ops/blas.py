@@ -1,0 +1,42 @@
+"""How eager code hands a matrix product to BLAS. A few rows times a large matrix, as in a recurrence, needs care."""
+
+import os
+
+import numpy as np
+
+from tinygrad_lite.ops.primitive import Value
+
+_FEW_ROWS, _LARGE_MATRIX = 32, 1 << 15
+_BLOCK_ROWS = 8
+
+
+def _has_direct_kernels() -> bool:
+    """Whether small products run on one thread and straight from their factors, as OpenBLAS has them with AVX-512."""
+    build = np.show_config(mode="dicts")
+    is_wide = not {"AVX512_SKX", "X86_V4"}.isdisjoint(build["SIMD Extensions"].get("found", ()))
+    return (
+        is_wide and "openblas" in build["Build Dependencies"]["blas"]["name"] and "OPENBLAS_CORETYPE" not in os.environ
+    )
+
+
+_HAS_DIRECT_KERNELS = _has_direct_kernels()
+
+
+def multiply_matrices(a: Value, b: Value) -> Value:
+    """`a @ b`, for arrays with at least two axes."""
+    if a.shape[-1] == 1 == b.shape[-2]:  # NumPy does not hand outer products to BLAS, and its own loop is slow.
+        return a * b
+    if a.ndim != 2 or b.ndim != 2:
+        return np.matmul(a, b)
+    if len(a) <= _FEW_ROWS and b.size >= _LARGE_MATRIX:
+        if _suits_direct_kernels(a, b):  # Copying `b` and passing the rows between cores would double the time.
+            return np.matmul(a.reshape(-1, _BLOCK_ROWS, a.shape[1]), b).reshape(len(a), -1)
+        if b.flags.f_contiguous:  # The other way round, BLAS need not transpose it.
+            return np.ascontiguousarray(np.matmul(b.T, a.T).T)
+    return a.dot(b) if a.size < 4096 else np.matmul(a, b)  # `dot` starts up more quickly.
+
+
+def _suits_direct_kernels(a: Value, b: Value) -> bool:
+    """Whether OpenBLAS takes a block of rows for a small product. With a transposed `b` it has to be narrow too."""
+    fits = b.nbytes <= 1 << 18 and (b.flags.c_contiguous or b.shape[1] <= 128)
+    return bool(_HAS_DIRECT_KERNELS and fits and len(a) > _BLOCK_ROWS and len(a) % _BLOCK_ROWS == 0)
