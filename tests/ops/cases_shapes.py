@@ -81,7 +81,11 @@ CASES = [
     Case("index by computed positions", "Nm N", lambda xp, a, b: a[xp.argsort(b)], ties=False),
     *[update(method, reference, *key) for method, reference in (("set", assigned), ("add", added)) for key in KEYS],
     Case(
-        "reshape", "nmk", lambda xp, a, order: xp.reshape(a, a.shape[::-1], order), order=one_of("C", "F"), torch=False
+        "reshape",
+        "nmk",
+        lambda xp, a, order: xp.reshape(a, a.shape[::-1], order=order),
+        order=one_of("C", "F"),
+        torch=False,
     ),
     Case("array methods", "NM", array_methods),
     *each("ravel squeeze atleast_1d atleast_2d atleast_3d"),
