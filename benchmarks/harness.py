@@ -13,6 +13,12 @@ def isolated(function, *arguments):
         return pool.submit(_call, function, arguments).result()
 
 
+def in_turns(function, entrants, argument, rounds):
+    """Each entrant's results of `isolated(function, entrant, argument)`. They take turns, as the machine drifts."""
+    laps = [[isolated(function, entrant, argument) for entrant in entrants] for _ in range(rounds)]
+    return dict(zip(entrants, zip(*laps, strict=True), strict=True))
+
+
 def _call(function, arguments):
     return pkgutil.resolve_name(function)(*arguments)
 

@@ -6,7 +6,7 @@ import statistics
 
 import numpy as np
 
-from benchmarks.harness import isolated, median_seconds, print_header, print_row, ratio
+from benchmarks.harness import in_turns, median_seconds, print_header, print_row, ratio
 
 SHAPES = {"small": (2, 4), "large": (500, 400)}
 ROWS = [1, 0, 1, 1]
@@ -90,11 +90,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", default=list(FAMILIES))
     families = parser.parse_args().families
-    libraries, measure = (ours, pytorch, autograd), "benchmarks.operations:microseconds"
-    rounds = [[isolated(measure, library, families) for library in libraries] for _ in range(ROUNDS)]
-    times = [
-        {key: statistics.median(lap[key] for lap in laps) for key in laps[0]} for laps in zip(*rounds, strict=True)
-    ]
+    rounds = in_turns("benchmarks.operations:microseconds", (ours, pytorch, autograd), families, ROUNDS)
+    times = [{key: statistics.median(lap[key] for lap in laps) for key in laps[0]} for laps in rounds.values()]
     print_header("Op", *[name for size in SHAPES for name in (f"Ours, {size}", "PyTorch", "autograd", "Ratio")])
     for family in families:
         rows = [[library[family, size] for library in times] for size in SHAPES]

@@ -5,7 +5,7 @@ import os
 import pkgutil
 import statistics
 
-from benchmarks.harness import isolated, median_seconds, print_header, print_row, ratio
+from benchmarks.harness import in_turns, median_seconds, print_header, print_row, ratio
 from benchmarks.jobs import EPOCHS, JOBS
 
 ENTRANTS = {
@@ -42,8 +42,8 @@ def microseconds(entrant, job):
 def race(job, skipped=(), rounds=1):
     """The time of each entrant, and the ratio of each contest that is left. Entrants take turns, round after round."""
     entrants = [name for name in ENTRANTS if name not in skipped]
-    laps = [{name: isolated("benchmarks.training:microseconds", name, job) for name in entrants} for _ in range(rounds)]
-    times = {name: statistics.median(lap[name] for lap in laps) for name in entrants}
+    laps = in_turns("benchmarks.training:microseconds", entrants, job, rounds)
+    times = {name: statistics.median(laps[name]) for name in entrants}
     rivals = {ours: [times[name] for name in names if name in times] for ours, names in CONTESTS.items()}
     return times, {ours: min(theirs) / times[ours] for ours, theirs in rivals.items() if theirs and ours in times}
 

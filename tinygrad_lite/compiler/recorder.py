@@ -26,6 +26,7 @@ from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import required
 from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.shapes import broadcast
 
 Array = np.ndarray[Any, Any]
@@ -157,7 +158,7 @@ class Recorder:
         handle = self.handle(self._constant_nodes[key])
         return handle if handle.shape == array.shape else broadcast(handle, shape=array.shape)
 
-    @np.errstate(all="ignore")
+    @quietly
     def _try_out(self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> inference.Type:
         """Learn a result's type by computing it from the values that the function was first called with."""
         for node in needed(list(self._nodes.values()), [operand.node for operand in operands]):

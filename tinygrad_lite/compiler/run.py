@@ -15,6 +15,7 @@ from tinygrad_lite.compiler.program import Program
 from tinygrad_lite.compiler.table import NEXT, POOL, START, STOP, Table, side_by_side
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Shape
+from tinygrad_lite.ops.quiet import quietly
 
 Array = np.ndarray[Any, Any]
 _WORTH_DIVIDING = 400_000  # Cycles.
@@ -146,7 +147,7 @@ class Run:
         for slot, array in self.bound.items():
             self.bind(slot, array)
 
-    @np.errstate(all="ignore")
+    @quietly
     def _call_numpy(self, position: int) -> None:
         call = self._table.host_calls[position]
         node = call.node

@@ -8,6 +8,7 @@ import numpy as np
 from tinygrad_lite.compiler.graph import hashable
 from tinygrad_lite.compiler.recorder import Array
 from tinygrad_lite.export.terms import Term, apply, constant, reshape
+from tinygrad_lite.ops.quiet import quietly
 
 _FLOAT = np.dtype(np.float64)
 # Besides a polynomial p, a float may be 1 / p, as in a mean, or √p or 1 / √p, as in a scale.
@@ -78,7 +79,7 @@ class Constants:
         return term
 
 
-@np.errstate(all="ignore")
+@quietly
 def _fitted(sizes: Sequence[int], values: Array, degree: int, exponent: float) -> Array | None:
     """Coefficients, highest first, that are found from a few sizes and hold at all the others too."""
     powers, flat = np.vander(sizes, degree + 1), values.reshape(len(sizes), -1)

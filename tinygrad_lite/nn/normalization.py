@@ -11,9 +11,9 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn import init
 from tinygrad_lite.nn.batch import Batch, current_batch
 from tinygrad_lite.nn.module import Module, Parameter
+from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.activations import as_floating
 from tinygrad_lite.ops.primitive import Shape, Value
-from tinygrad_lite.ops.reductions import as_axes
 from tinygrad_lite.ops.shapes import as_shape
 from tinygrad_lite.ops.squares import mean_square
 
@@ -131,5 +131,5 @@ def _moments(x: Tensor, axes: Shape, batch: Batch) -> tuple[Any, Any, Any]:
 
 
 def _mean_square(x: Tensor, axes: Shape) -> Any:
-    count = math.prod([x.shape[axis] for axis in axes])
-    return mean_square(x, count, axes=as_axes(axes, x.ndim), keepdims=True)
+    terms = reductions.count(x, axes, keepdims=True, where=True)
+    return mean_square(x, terms, axes=reductions.as_axes(axes, x.ndim), keepdims=True)

@@ -29,7 +29,7 @@ def multiply_matrices(a: Value, b: Value) -> Value:
     if a.ndim != 2 or b.ndim != 2:
         return np.matmul(a, b)
     if len(a) <= _FEW_ROWS and b.size >= _LARGE_MATRIX:
-        if _suits_direct_kernels(a, b):  # Copying `b` and passing the rows between cores would double the time.
+        if _suits_direct_kernels(a, b):  # They neither copy `b` nor pass the rows between cores.
             return np.matmul(a.reshape(-1, _BLOCK_ROWS, a.shape[1]), b).reshape(len(a), -1)
         if b.flags.f_contiguous:  # The other way round, BLAS need not transpose it.
             return np.ascontiguousarray(np.matmul(b.T, a.T).T)

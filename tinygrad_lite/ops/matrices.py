@@ -75,6 +75,5 @@ def triu(m: Value, k: int = 0) -> Value:
 
 def mirrored(a: Value, upper: bool = False) -> Value:
     """The symmetric matrices that one triangle of `a` stands for."""
-    places = np.arange(a.shape[-1])
-    lower = places[:, None] >= places
+    lower = _on_or_below(a, 0)
     return select(lower.T if upper else lower, a, a.mT)
