@@ -106,3 +106,9 @@ def test_a_weight_that_waits_for_its_gradient_keeps_its_dtype():
     weight = tl.Tensor(np.ones((9, 9), np.float32), requires_grad=True)
     affine(tl.Tensor(np.ones((2, 9), np.float32)), weight, tl.Tensor(np.zeros(9))).sum().backward()
     np.testing.assert_array_equal(weight.grad.numpy(), np.full((9, 9), 2, np.float32), strict=True)
+
+
+@pytest.mark.parametrize("build", [{}, {"SIMD Extensions": {"found": ["X86_V4"]}}])
+def test_a_numpy_that_says_little_about_its_build_gets_plain_products(build, monkeypatch):
+    monkeypatch.setattr(np, "show_config", lambda mode: build)
+    assert not blas._has_direct_kernels()

@@ -1,6 +1,7 @@
 """How eager code hands a matrix product to BLAS. A few rows times a large matrix, as in a recurrence, needs care."""
 
 import os
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,11 @@ _BLOCK_ROWS = 8
 
 def _has_direct_kernels() -> bool:
     """Whether small products run on one thread and straight from their factors, as OpenBLAS has them with AVX-512."""
-    build = np.show_config(mode="dicts")
-    is_wide = not {"AVX512_SKX", "X86_V4"}.isdisjoint(build["SIMD Extensions"].get("found", ()))
-    return (
-        is_wide and "openblas" in build["Build Dependencies"]["blas"]["name"] and "OPENBLAS_CORETYPE" not in os.environ
-    )
+    build: dict[str, Any] = np.show_config(mode="dicts")  # type: ignore[assignment]  # It leaves out empty sections.
+    extensions = build.get("SIMD Extensions", {}).get("found", ())
+    library = build.get("Build Dependencies", {}).get("blas", {}).get("name", "")
+    is_wide = not {"AVX512_SKX", "X86_V4"}.isdisjoint(extensions)
+    return is_wide and "openblas" in library and "OPENBLAS_CORETYPE" not in os.environ
 
 
 _HAS_DIRECT_KERNELS = _has_direct_kernels()
