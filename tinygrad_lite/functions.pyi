@@ -2,7 +2,7 @@
 # Each signature here has the arguments that work on Tensors.
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias, overload, type_check_only
+from typing import Any, Protocol, overload, type_check_only
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -27,21 +27,21 @@ __all__ = [  # noqa: RUF022
     "heaviside", "hsplit", "hstack", "hypot", "imag", "inner", "insert", "interp", "invert", "isclose", "iscomplexobj",
     "isfinite", "isinf", "isnan", "isneginf", "isposinf", "isrealobj", "kron", "left_shift", "less", "less_equal",
     "linspace", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logspace", "matmul", "matrix_transpose", "max", "maximum", "mean", "median", "meshgrid", "min",
-    "minimum", "mod", "modf", "moveaxis", "multiply", "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum",
-    "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd", "nansum", "nanvar",
-    "ndim", "negative", "nonzero", "not_equal", "ones_like", "outer", "pad", "partition", "percentile", "permute_dims",
-    "polyadd", "polyder", "polyfit", "polyint", "polysub", "polyval", "positive", "pow", "power", "prod", "ptp",
-    "quantile", "rad2deg", "radians", "ravel", "real", "reciprocal", "remainder", "repeat", "reshape", "resize",
-    "result_type", "right_shift", "rint", "roll", "rollaxis", "rot90", "round", "searchsorted", "select", "shape",
-    "sign", "signbit", "sin", "sinc", "sinh", "size", "sliding_window_view", "sort", "split", "sqrt", "square",
-    "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh", "tensordot",
-    "tile", "trace", "transpose", "trapezoid", "tril", "triu", "true_divide", "trunc", "unstack", "unwrap", "vander",
-    "var", "vdot", "vecdot", "vsplit", "vstack", "where", "zeros_like",
+    "logical_xor", "logspace", "matmul", "matrix_transpose", "matvec", "max", "maximum", "mean", "median", "meshgrid",
+    "min", "minimum", "mod", "modf", "moveaxis", "multiply", "nan_to_num", "nanargmax", "nanargmin", "nancumprod",
+    "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd",
+    "nansum", "nanvar", "ndim", "negative", "nonzero", "not_equal", "ones_like", "outer", "pad", "partition",
+    "percentile", "permute_dims", "polyadd", "polyder", "polyfit", "polyint", "polysub", "polyval", "positive", "pow",
+    "power", "prod", "ptp", "quantile", "rad2deg", "radians", "ravel", "real", "reciprocal", "remainder", "repeat",
+    "reshape", "resize", "result_type", "right_shift", "rint", "roll", "rollaxis", "rot90", "round", "searchsorted",
+    "select", "shape", "sign", "signbit", "sin", "sinc", "sinh", "size", "sliding_window_view", "sort", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh",
+    "tensordot", "tile", "trace", "transpose", "trapezoid", "tril", "triu", "true_divide", "trunc", "unstack", "unwrap",
+    "vander", "var", "vdot", "vecdot", "vecmat", "vsplit", "vstack", "where", "zeros_like",
 ]
 # fmt: on
 
-_Arrays: TypeAlias = Sequence[Value] | Tensor | NDArray[Any]
+type _Arrays = Sequence[Value] | Tensor | NDArray[Any]
 
 @type_check_only
 class _Unary(Protocol):
@@ -129,6 +129,8 @@ logical_not: _Unary
 logical_or: _Binary
 logical_xor: _Binary
 matmul: _Binary
+matvec: _Binary
+vecmat: _Binary
 maximum: _Binary
 minimum: _Binary
 mod: _Binary

@@ -27,7 +27,7 @@ __all__ = [
     "mse",
 ]
 
-Reduction = Literal["mean", "sum", "none"]
+type Reduction = Literal["mean", "sum", "none"]
 # The label that `cross_entropy` skips unless it is told another.
 IGNORED = -100
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 # None for a leaf, else (container type, dict keys, structures of the children).
-Structure = tuple[type, tuple[Hashable, ...], tuple[Any, ...]] | None
+type Structure = tuple[type, tuple[Hashable, ...], tuple[Any, ...]] | None
 
 
 def flatten(tree: Any, keep_whole: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:

@@ -70,7 +70,7 @@ def main():
     print(f"You play {arguments.colour}.")
     try:
         play(computer, COLOURS.index(arguments.colour))
-    except (EOFError, KeyboardInterrupt):
+    except EOFError, KeyboardInterrupt:
         print("\nGame abandoned.")
 
 

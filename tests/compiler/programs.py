@@ -124,7 +124,7 @@ def random_program(seed):
         operation = _operation(rng, values[first])
         try:
             value = operation(values[first], values[second])
-        except (ValueError, TypeError, IndexError, OverflowError):
+        except ValueError, TypeError, IndexError, OverflowError:
             continue  # The operands do not suit this operation.
         if value.size <= LARGEST and value.ndim <= 5:
             values.append(value)

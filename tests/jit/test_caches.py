@@ -76,7 +76,7 @@ def with_typed_dataclass():
 
     @dataclasses.dataclass
     class Options(typing.Generic[item]):
-        k: "int" = 2
+        k: int = 2
 
     def factor():
         options = dataclasses.replace(copy.copy(Options[int]()))

@@ -14,7 +14,6 @@ from tinygrad_lite import functions
 from tinygrad_lite.ops.primitive import OVERRIDES
 
 PAGE = Path(__file__).parents[2] / "docs" / "functions.md"
-NEWER_THAN_OUR_OLDEST_NUMPY = {"matvec", "vecmat"}
 
 
 def names_under(heading):
@@ -23,8 +22,7 @@ def names_under(heading):
 
 
 def functions_under(heading):
-    names = [name for name in names_under(heading) if hasattr(np, name) or name not in NEWER_THAN_OUR_OLDEST_NUMPY]
-    return {operator.attrgetter(name)(np) for name in names}
+    return {operator.attrgetter(name)(np) for name in names_under(heading)}
 
 
 def test_the_tables_list_every_registered_function_and_no_other():
@@ -59,7 +57,7 @@ def test_functions_are_listed_by_whether_they_record_a_gradient(monkeypatch):
 def test_registered_functions_are_exported_under_numpys_names():
     for ours, theirs in ((functions, np), (tl.linalg, np.linalg)):
         registered = {name for name in theirs.__all__ if callable(f := getattr(theirs, name)) and f in OVERRIDES}
-        assert set(ours.__all__) - {"sliding_window_view", "LinAlgError"} == registered - NEWER_THAN_OUR_OLDEST_NUMPY
+        assert set(ours.__all__) - {"sliding_window_view", "LinAlgError"} == registered
     assert all(getattr(tl, name) is getattr(functions, name) for name in functions.__all__)
 
 

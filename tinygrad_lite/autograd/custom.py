@@ -15,7 +15,7 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Operand, Primitive, Value
 from tinygrad_lite.state import active_tracer
 
-Backward = Callable[[Any], Any]
+type Backward = Callable[[Any], Any]
 
 _OPERAND = object()  # Marks the place of an array among the other arguments.
 

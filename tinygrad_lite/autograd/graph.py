@@ -26,7 +26,7 @@ class Node:
         primitive: Primitive | None,
         operands: Sequence[Value],
         options: dict[str, Any],
-        parents: Sequence["Node | None"],
+        parents: Sequence[Node | None],
         result: Value,
     ) -> None:
         self.primitive = primitive

@@ -57,7 +57,7 @@ class Linearization:
         ]
         return [_as_tensor(each) if lifted else self._present(each) for each in gradients]
 
-    def transposed(self) -> "Linearization":
+    def transposed(self) -> Linearization:
         """The linearization of `pull`. As `pull` is linear, pulling back through it pushes tangents forward."""
         zeros = [np.zeros(each.shape, each.dtype) for each in self.outputs]
         transposed = Linearization(self.pull, zeros)

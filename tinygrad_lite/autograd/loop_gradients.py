@@ -17,7 +17,7 @@ from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value, totals
 from tinygrad_lite.state import Loop, read
 
 # A result of a loop: the number of a final carry, or the key of a stacked value.
-Place = int | tuple[int, Node | None]
+type Place = int | tuple[int, Node | None]
 _NOTHING = np.zeros(())  # The loop's own node needs a value, although only its results have any.
 
 

@@ -13,7 +13,7 @@ from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import Cell, Loop, Tracer, active_tracer, read, tracing, write
 
-Step = Callable[[Any, Any], tuple[Any, Any]]
+type Step = Callable[[Any, Any], tuple[Any, Any]]
 
 
 def trace_loop(

@@ -29,13 +29,13 @@ class Logits(NamedTuple):
     """What probabilities were made from: the input of "sigmoid", or the logarithm of "softmax"."""
 
     kind: str
-    values: "Tensor"
+    values: Tensor
 
 
-def _augmented(operator: Callable[[Any, Any], Any]) -> Callable[["Tensor", Value], "Tensor"]:
+def _augmented(operator: Callable[[Any, Any], Any]) -> Callable[[Tensor, Value], Tensor]:
     """`tensor += other`, which overwrites a leaf under `no_grad` and otherwise makes a new Tensor."""
 
-    def method(self: "Tensor", other: Value) -> "Tensor":
+    def method(self: Tensor, other: Value) -> Tensor:
         if self._is_leaf and not recording.get():
             return self.assign(operator(self, other))
         if self._is_leaf and self.requires_grad:
@@ -110,7 +110,7 @@ class Tensor(Conversions):
         self._node = leaf(self._gradient) if required else None
 
     @property
-    def grad(self) -> "Tensor | None":
+    def grad(self) -> Tensor | None:
         """The sum of the gradients from every `backward` since this was last set to None."""
         value = None if self._gradient is None else read(self._gradient)
         return None if value is None else _Gradient(value, self._gradient)
@@ -147,7 +147,7 @@ class Tensor(Conversions):
                 earlier = read(node.sink)
                 write(node.sink, total if earlier is None else earlier + total)
 
-    def detach(self) -> "Tensor":
+    def detach(self) -> Tensor:
         """The same values, cut off from the graph."""
         result = wrap(read(self))
         if self._logits is not None:
@@ -181,7 +181,7 @@ class Tensor(Conversions):
         value = arithmetic.astype(value, self.dtype)
         return value if value.shape == self.shape else np.broadcast_to(value, self.shape)
 
-    def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> "Tensor":
+    def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Tensor:
         """Run a primitive on the operands' arrays, and record a node if a gradient may pass through it."""
         # Every operation passes through here, so the common case makes as few calls as it can.
         tracer = active_tracer.get()
@@ -223,7 +223,7 @@ class Tensor(Conversions):
             anomaly.check_result(primitive, values, result, tensor._node)
         return tensor
 
-    def _adopt(self, value: Value) -> "Tensor":
+    def _adopt(self, value: Value) -> Tensor:
         return value if isinstance(value, Tensor) else Tensor(value)
 
     def _remember_logits(self, kind: str, logits: Value) -> None:

@@ -19,8 +19,8 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.primitive import Value
 
-Function = Callable[..., Any]
-Positions = int | Sequence[int]
+type Function = Callable[..., Any]
+type Positions = int | Sequence[int]
 
 
 def grad(fun: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:

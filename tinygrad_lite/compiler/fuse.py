@@ -21,14 +21,14 @@ class _Group:
     numbers: list[int]
     members: int
     ancestors: int = 0
-    predecessors: set["_Group"] = field(default_factory=set)
-    successors: set["_Group"] = field(default_factory=set)
+    predecessors: set[_Group] = field(default_factory=set)
+    successors: set[_Group] = field(default_factory=set)
 
-    def follow(self, earlier: "_Group") -> None:
+    def follow(self, earlier: _Group) -> None:
         self.predecessors.add(earlier)
         earlier.successors.add(self)
 
-    def descendants(self) -> set["_Group"]:
+    def descendants(self) -> set[_Group]:
         found, latest = set[_Group](), self.successors
         while latest:
             found |= latest

@@ -11,8 +11,8 @@ import numpy as np
 from tinygrad_lite.errors import Line
 from tinygrad_lite.ops.primitive import Primitive, Shape
 
-DType = np.dtype[Any]
-Order = Literal["C", "F"]
+type DType = np.dtype[Any]
+type Order = Literal["C", "F"]
 
 # An array supplied at run time, and an array whose elements all equal a value that is written into the code.
 INPUT = Primitive("input", lambda order, number: None, listed=False)
@@ -36,12 +36,12 @@ class Node:
     """`primitive(*operands, **options)`, with the shape and dtype of the result."""
 
     primitive: Primitive
-    operands: tuple["Node", ...]
+    operands: tuple[Node, ...]
     options: dict[str, Any]
     shape: Shape
     dtype: DType
     line: Line | None = None
-    loop: "Node | None" = None  # The counter of the loop that it belongs to.
+    loop: Node | None = None  # The counter of the loop that it belongs to.
 
     @property
     def size(self) -> int:

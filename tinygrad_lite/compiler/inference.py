@@ -11,7 +11,7 @@ from tinygrad_lite.ops.convolution import positions
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.shapes import shape_only
 
-Type = tuple[Shape, DType]
+type Type = tuple[Shape, DType]
 _BOOL = np.dtype(bool)
 
 

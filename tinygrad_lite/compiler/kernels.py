@@ -58,7 +58,7 @@ class Access(NamedTuple):
         """The stride along an axis of a kernel's `extents`. An access in the body has none along the reduced ones."""
         return self.strides[axis] if axis < len(self.strides) else 0
 
-    def with_strides(self, strides: Iterable[int]) -> "Access":
+    def with_strides(self, strides: Iterable[int]) -> Access:
         return Access(self.buffer, self.offset, tuple(strides), self.drift, self.copy)
 
 
@@ -143,7 +143,7 @@ class Kernel:
         """Each distinct access, in the order in which the machine code takes their addresses."""
         return list(dict.fromkeys(accesses_of(self.terms + self.body)))
 
-    def with_axes(self, axes: Sequence[Axis], reduced: Sequence[Axis] | None = None) -> "Kernel":
+    def with_axes(self, axes: Sequence[Axis], reduced: Sequence[Axis] | None = None) -> Kernel:
         """The same work with its loops reordered, split or merged. Sources count through `extents`."""
         if reduced is None:
             reduced = self.axes[len(self.shape) :]
@@ -159,16 +159,16 @@ class Kernel:
             terms=map_accesses(self.terms, remap([*axes, *reduced])),
         )
 
-    def with_accesses(self, function: Callable[[Access], Any]) -> "Kernel":
+    def with_accesses(self, function: Callable[[Access], Any]) -> Kernel:
         """The kernel with `function` applied to each Access."""
         return replace(self, body=map_accesses(self.body, function), terms=map_accesses(self.terms, function))
 
-    def without_unit_axes(self) -> "Kernel":
+    def without_unit_axes(self) -> Kernel:
         axes = [axis for axis in self.axes if axis.extent != 1]
         outer = [axis for axis in axes if axis.source < len(self.shape)]
         return self.with_axes(outer, axes[len(outer) :])
 
-    def from_step(self, axis: int, start: int) -> "Kernel":
+    def from_step(self, axis: int, start: int) -> Kernel:
         """The part of the work that lies at `start` and beyond along an axis of `extents`."""
 
         def moved(access: Access) -> Access:
@@ -178,7 +178,7 @@ class Kernel:
         extents[axis] -= start
         return replace(self.with_accesses(moved), shape=tuple(extents[:rank]), reduced=tuple(extents[rank:]))
 
-    def coalesced(self) -> "Kernel":
+    def coalesced(self) -> Kernel:
         """The same work with its axes in memory order, and merged wherever every access allows it."""
 
         def merged(sources: range, accesses: list[Access]) -> list[Axis]:
@@ -255,7 +255,7 @@ class Repeat:
         return [buffer for step in self.steps for buffer in step.writes]
 
 
-Step = Kernel | HostCall | Repeat
+type Step = Kernel | HostCall | Repeat
 
 
 class Slot(NamedTuple):

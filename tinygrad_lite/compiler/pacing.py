@@ -20,7 +20,7 @@ class Phase(NamedTuple):
     length: int = 3
     usual_seconds: float = 0.0
 
-    def following(self, seconds: float) -> "Phase":
+    def following(self, seconds: float) -> Phase:
         """The next phase, given the time of a step in this one."""
         if self.kind == "start":
             return Phase("usual", self.is_alone, 16)

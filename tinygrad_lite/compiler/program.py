@@ -18,10 +18,10 @@ from tinygrad_lite.compiler.tiling import Tiled, tile
 
 CACHED_PROGRAMS = 128
 
-_programs: OrderedDict[Hashable, "Program"] = OrderedDict()
+_programs: OrderedDict[Hashable, Program] = OrderedDict()
 
 
-def compile_graph(graph: Graph, streamed: int = 0) -> "Program":
+def compile_graph(graph: Graph, streamed: int = 0) -> Program:
     """The program for a graph whose first `streamed` inputs will come in stacks. Equal graphs share one."""
     key = graph.signature, target.host(), streamed
     with native.lock:

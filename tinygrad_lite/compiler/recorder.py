@@ -29,7 +29,7 @@ from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.shapes import broadcast
 
-Array = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 
 
 class Recorder:

@@ -17,7 +17,7 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Shape
 from tinygrad_lite.ops.quiet import quietly
 
-Array = np.ndarray[Any, Any]
+type Array = np.ndarray[Any, Any]
 _WORTH_DIVIDING = 400_000  # Cycles.
 
 

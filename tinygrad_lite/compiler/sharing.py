@@ -19,7 +19,7 @@ _HANDOVER, _CROSSING = 3000, 0.15
 _SMALLEST_PART = 8000
 
 # For each buffer that has been written: the length of memory that the threads divided, or 0 if one thread wrote all.
-Division = dict[Buffer, int]
+type Division = dict[Buffer, int]
 
 
 def share(steps: list[Any]) -> list[Any]:

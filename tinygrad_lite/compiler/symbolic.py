@@ -17,24 +17,24 @@ from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 class Recording(Protocol):
     """What a symbolic array needs from the recorder that made it."""
 
-    def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> "Symbolic": ...
+    def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic: ...
 
-    def symbolic(self, value: Value) -> "Symbolic": ...
+    def symbolic(self, value: Value) -> Symbolic: ...
 
-    def handle(self, node: Node, weak: bool = False) -> "Symbolic": ...
+    def handle(self, node: Node, weak: bool = False) -> Symbolic: ...
 
     def refuse(self, reason: str) -> NoReturn: ...
 
 
 def _needs_value(action: str, remedy: str) -> Callable[..., Any]:
-    def method(self: "Symbolic", *arguments: Any, **options: Any) -> NoReturn:
+    def method(self: Symbolic, *arguments: Any, **options: Any) -> NoReturn:
         self.recorder.refuse(f"{action} needs a value that compiled code only has at run time. {remedy}")
 
     return method
 
 
-def _augmented(operation: Callable[[Value, Value], Value]) -> Callable[["Symbolic", Value], Value]:
-    def method(self: "Symbolic", other: Value) -> Value:
+def _augmented(operation: Callable[[Value, Value], Value]) -> Callable[[Symbolic, Value], Value]:
+    def method(self: Symbolic, other: Value) -> Value:
         if self.shape or self.is_callers:  # NumPy's scalars are immutable, so for them `+=` only rebinds a name.
             self.recorder.refuse("Compiled code cannot change an array in place. Write `x = x + y`, not `x += y`.")
         return operation(self, other)
@@ -69,7 +69,7 @@ class Symbolic(ArrayMethods):
             return Symbolic
         return float if self.weak else np.ndarray if self.shape else self.dtype.type
 
-    def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> "Symbolic":
+    def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
         return self.recorder.apply(primitive, operands, options)
 
     def _adopt(self, value: Value) -> Value:
@@ -78,7 +78,7 @@ class Symbolic(ArrayMethods):
     def _is_number(self) -> bool:
         return self.weak
 
-    def _as_number(self) -> "Symbolic":
+    def _as_number(self) -> Symbolic:
         return self.recorder.handle(arithmetic.astype(self, np.float64).node, weak=True)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Value, **options: Any) -> Any:

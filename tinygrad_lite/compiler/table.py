@@ -40,7 +40,7 @@ class Table:
     With `pauses`, the driver returns after every step, so that each can be timed.
     """
 
-    def __init__(self, program: "Program", streamed: Iterable[int], pauses: bool) -> None:
+    def __init__(self, program: Program, streamed: Iterable[int], pauses: bool) -> None:
         self.words = [0, START, 0]
         self.host_calls: dict[int, HostCall] = {}
         self.pauses: dict[int, Any] = {}

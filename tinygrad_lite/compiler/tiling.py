@@ -31,7 +31,7 @@ class Tiled(NamedTuple):
     cycles: float = 0
     split: int | None = None
     parts: int = 1
-    errand: "Tiled | None" = None
+    errand: Tiled | None = None
 
     @property
     def reads(self) -> list[Buffer]:

@@ -15,9 +15,9 @@ from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.state import active_tracer, peek, read, write
 from tinygrad_lite.training.objective import Objective, forward
 from tinygrad_lite.training.snapshot import Inventory
-from tinygrad_lite.training.team import Decision, Team
+from tinygrad_lite.training.team import Team
 
-Report = dict[str, Any]
+type Report = dict[str, Any]
 
 
 class Ranks(Team):
@@ -42,7 +42,7 @@ class Ranks(Team):
             return self._by_shard(objective, prediction, y, weights, with_prediction, shard)
         return self._alike(objective, trees.map_leaves(shard.gathered, prediction), y, weights, with_prediction)
 
-    def agree(self, decision: Decision) -> Decision:
+    def agree[Decision](self, decision: Decision) -> Decision:
         return world.bcast(decision)  # type: ignore[no-any-return]
 
     def synchronize(self) -> None:

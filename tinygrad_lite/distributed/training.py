@@ -7,7 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sized
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any
 
 from tinygrad_lite.distributed.job import bulk, failing_together, meet, rank, size, world
 from tinygrad_lite.distributed.team import Ranks
@@ -21,12 +21,11 @@ from tinygrad_lite.training.snapshot import Inventory
 from tinygrad_lite.training.team import current_team
 from tinygrad_lite.training.trainer import check_pairing
 
-Arguments = ParamSpec("Arguments")
 # The arguments that decide which steps are taken, and so which messages a rank expects.
 _SETTINGS = ("epochs", "batch_size", "shuffle", "validation_split", "class_weight", "resume")
 
 
-def _on_all_ranks(train: Callable[Arguments, History]) -> Callable[Arguments, History]:
+def _on_all_ranks[**Arguments](train: Callable[Arguments, History]) -> Callable[Arguments, History]:
     @functools.wraps(train, assigned=())
     def fit(*arguments: Arguments.args, **options: Arguments.kwargs) -> History:
         """`tl.fit`, with the rows of each batch shared out among the ranks.

@@ -14,7 +14,7 @@ from tinygrad_lite.errors import Line, TraceError
 from tinygrad_lite.export.constants import Constants, NoPattern
 from tinygrad_lite.export.terms import Extent, Term, apply, inputs_first
 
-Family = tuple[Term, ...]
+type Family = tuple[Term, ...]
 BATCH_AXIS = "batch"
 _VIEWS = "Reshape", "Expand"
 

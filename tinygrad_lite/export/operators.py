@@ -16,7 +16,7 @@ from tinygrad_lite.ops.convolution import Padding
 from tinygrad_lite.ops.indexing import Key
 from tinygrad_lite.ops.primitive import PRIMITIVES, Primitive, Shape
 
-Rule = Callable[..., Term]
+type Rule = Callable[..., Term]
 CONSTANT = Primitive("constant", lambda value: value, listed=False)
 _FAR = np.iinfo(np.int64).max
 

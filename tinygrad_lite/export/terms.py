@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from tinygrad_lite.compiler.graph import DType
 from tinygrad_lite.errors import Line
 
-Item = TypeVar("Item")
 # A number, the name of the batch axis, or None for any other extent that changes with the batch.
-Extent = int | str | None
+type Extent = int | str | None
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -23,7 +22,7 @@ class Term:
     """
 
     operator: str
-    inputs: tuple["Term", ...] = ()
+    inputs: tuple[Term, ...] = ()
     attributes: dict[str, Any] = field(default_factory=dict)
     shape: tuple[Extent, ...] | None = None
     dtype: DType | None = None
@@ -51,7 +50,7 @@ def result(operation: Term, place: int) -> Term:
     return apply("Result", operation, place=place)
 
 
-def inputs_first(root: Item, inputs_of: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
+def inputs_first[Item](root: Item, inputs_of: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
     """All that `root` is made from, each once and after its own inputs. Deep models would overflow a recursion."""
     seen, stack = {root}, [(root, iter(inputs_of(root)))]
     while stack:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tinygrad_lite.jit.conditions import Condition
 
-Members = Mapping[type, Mapping[str, Any]]
+type Members = Mapping[type, Mapping[str, Any]]
 
 _VERSION_OFFSET = 48 * ctypes.sizeof(ctypes.c_void_p)  # Of `tp_version_tag` in `PyTypeObject`.
 

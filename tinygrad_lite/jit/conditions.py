@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 # The source of an expression with a `{}` for each of the values that follow it.
-Condition = tuple[Any, ...]
+type Condition = tuple[Any, ...]
 
 
 def conjunction(conditions: Iterable[Condition], parameters: Sequence[str] = ()) -> Callable[..., Any]:

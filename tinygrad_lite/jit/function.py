@@ -6,7 +6,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -19,17 +19,15 @@ if TYPE_CHECKING:
     from tinygrad_lite.compiler.workload import Workload
     from tinygrad_lite.jit.executable import Executable
 
-Parameters = ParamSpec("Parameters")
-Returned = TypeVar("Returned")
 
 # How many kinds of call are remembered, and how many states of the Python values within reach for each.
 KEPT_CALLS, KEPT_STATES = 64, 4
 # The number of arguments of the latest call, the function that recognises its like, and the one that then runs.
 _NOTHING_YET: tuple[int, Callable[..., Any], Callable[..., Any]] = -1, bool, bool
-_living: "weakref.WeakSet[Compiled[..., Any]]" = weakref.WeakSet()
+_living: weakref.WeakSet[Compiled[..., Any]] = weakref.WeakSet()
 
 
-def jit(function: Callable[Parameters, Returned]) -> "Compiled[Parameters, Returned]":
+def jit[**Parameters, Returned](function: Callable[Parameters, Returned]) -> Compiled[Parameters, Returned]:
     """Compile a function or a Module to native code, when it is first called with each kind of arguments.
 
     A call returns what `function` would, and has the same effects on parameters, gradients, optimizer state, running
@@ -44,7 +42,7 @@ def jit(function: Callable[Parameters, Returned]) -> "Compiled[Parameters, Retur
     return Compiled(function)
 
 
-class Compiled(Generic[Parameters, Returned]):
+class Compiled[**Parameters, Returned]:
     """A function with its compiled versions. Calls from several threads take turns."""
 
     _is_streamed = False
@@ -91,7 +89,7 @@ class Compiled(Generic[Parameters, Returned]):
             self._latest = len(arguments), recognize, executable.run
         return executable.run, call.inputs
 
-    def _prepare(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple["Executable", Call]:
+    def _prepare(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Executable, Call]:
         call = describe_call(arguments, options, self._tensors_are_state)
         executable = self._find(call) or self._compile(call)
         if executable is None or (not self._tensors_are_state and _overwrites_an_input(executable, call)):
@@ -99,13 +97,13 @@ class Compiled(Generic[Parameters, Returned]):
             return self._prepare(arguments, options)
         return executable, call
 
-    def _find(self, call: Call) -> "Executable | None":
+    def _find(self, call: Call) -> Executable | None:
         for executable in self._versions.get(call.key, ()):
             if executable.is_current():
                 return executable
         return None
 
-    def _compile(self, call: Call) -> "Executable | None":
+    def _compile(self, call: Call) -> Executable | None:
         # The compiler and llvmlite take longer to load than all the rest, so they wait until they are needed.
         from tinygrad_lite.jit.executable import Executable  # noqa: PLC0415
         from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
@@ -135,7 +133,7 @@ class Repeated(Compiled[..., Any]):
         return any(each.program.is_shared for versions in self._versions.values() for each in versions)
 
 
-def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> "Workload":
+def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> Workload:
     """How large a function is for such arguments. It is traced, but not compiled."""
     from tinygrad_lite.compiler.workload import measure  # noqa: PLC0415
     from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
@@ -159,6 +157,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon_calls)
 
 
-def _overwrites_an_input(executable: "Executable", call: Call) -> bool:
+def _overwrites_an_input(executable: Executable, call: Call) -> bool:
     """Whether a Tensor argument is also state that the function changes, so that it cannot be passed by value."""
     return any(leaf in executable.written and not leaf.requires_grad for leaf in call.leaves if type(leaf) is Tensor)

@@ -43,7 +43,7 @@ class Guard:
         self._check = self._check or conjunction(self.conditions)
         return self._check()
 
-    def renewed(self) -> "Guard":
+    def renewed(self) -> Guard:
         """This guard, or a new one if caches may have filled since, whose contents must be watched too."""
         return self if not self._reach.memoized and self.holds() else Guard(self._roots)
 

@@ -79,7 +79,7 @@ def checked_trace(
 
 
 def _trace_twice(
-    function: Callable[..., Any], call: Call, guard: Guard, new_tracer: Callable[[], "_Tracer"]
+    function: Callable[..., Any], call: Call, guard: Guard, new_tracer: Callable[[], _Tracer]
 ) -> tuple[Trace, Guard]:
     """State that is out of reach, such as the clock, shows as a second trace that differs."""
     first, renewed = _trace_once(function, call, guard, new_tracer())
@@ -92,7 +92,7 @@ def _trace_twice(
     return first, renewed
 
 
-def _trace_once(function: Callable[..., Any], call: Call, guard: Guard, tracer: "_Tracer") -> tuple[Trace, Guard]:
+def _trace_once(function: Callable[..., Any], call: Call, guard: Guard, tracer: _Tracer) -> tuple[Trace, Guard]:
     """A trace, and a guard that also watches whatever it has left in caches."""
     undo = guard.undoer()
     if not guard.can_undo:

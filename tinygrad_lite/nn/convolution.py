@@ -14,7 +14,7 @@ from tinygrad_lite.ops.convolution import correlation, positions, span, transpos
 from tinygrad_lite.ops.primitive import Shape, Value
 
 # One number for all spatial axes, or one for each.
-Sizes = int | Sequence[int]
+type Sizes = int | Sequence[int]
 
 # The spatial axes of each rank, for error messages.
 AXIS_NAMES = {1: "length", 2: "height, width"}

@@ -14,7 +14,7 @@ from tinygrad_lite.ops import activations
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.ops.products import affine
 
-Activation = str | Callable[[Any], Any] | None
+type Activation = str | Callable[[Any], Any] | None
 
 _RECTIFIERS = {name: getattr(activations, name) for name in ("relu", "leaky_relu", "elu", "gelu", "silu", "softplus")}
 _OTHERS = {name: getattr(activations, name) for name in ("linear", "sigmoid", "softmax", "log_softmax")}

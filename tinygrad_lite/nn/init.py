@@ -9,7 +9,7 @@ from tinygrad_lite import random
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.ops.primitive import Shape, Value
 
-Initializer = Callable[[Shape], Value]
+type Initializer = Callable[[Shape], Value]
 
 
 def zeros(shape: Shape) -> Tensor:

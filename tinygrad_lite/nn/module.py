@@ -73,11 +73,11 @@ class Module:
             outputs[id(self)] = output
         return output
 
-    def named_modules(self) -> list[tuple[str, "Module"]]:
+    def named_modules(self) -> list[tuple[str, Module]]:
         """This Module (named "") and all within it, each once."""
         return _distinct([(name, member) for name, member in _members(self) if isinstance(member, Module)])
 
-    def modules(self) -> list["Module"]:
+    def modules(self) -> list[Module]:
         """This Module and all within it, each once."""
         return [module for _, module in self.named_modules()]
 

@@ -16,7 +16,7 @@ from tinygrad_lite.ops.picking import windows
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.shapes import along
 
-Margins = list[tuple[int, int]]
+type Margins = list[tuple[int, int]]
 
 
 class _Pool(Module):

@@ -17,7 +17,7 @@ from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.products import affine
 
 # The hidden state, and in an LSTM the cell state after it.
-State = tuple[Any, ...]
+type State = tuple[Any, ...]
 
 
 def check_batch_first(batch_first: bool) -> None:

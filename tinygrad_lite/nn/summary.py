@@ -16,7 +16,7 @@ class Summary(str):
         return str(self)
 
     @classmethod
-    def of(cls, model: Any, outputs: dict[int, Any]) -> "Summary":
+    def of(cls, model: Any, outputs: dict[int, Any]) -> Summary:
         """The table for a model whose layers gave these outputs."""
         rows = [("Layer", "Type", "Output shape", "Parameters")]
         for name, module in model.named_modules():

@@ -18,7 +18,7 @@ from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.shapes import moveaxis, permuted, reshaped, swapaxes
 
 # Zeros to add before and after each spatial axis. A negative number crops.
-Padding = Sequence[tuple[int, int]]
+type Padding = Sequence[tuple[int, int]]
 
 
 def positions(space: Shape, taps: Shape, stride: Shape, dilation: Shape) -> Shape:

@@ -24,11 +24,11 @@ from tinygrad_lite.ops.reductions import summed
 from tinygrad_lite.ops.shapes import as_arrays, permuted, reshaped, squeeze
 
 # Labels are integers. The axes that an ellipsis stands for are negative, and count from its right end.
-Labels = list[int]
+type Labels = list[int]
 # Labels as they were written, with any ellipsis still among them.
-Subscripts = tuple[Any, ...]
+type Subscripts = tuple[Any, ...]
 # Computes a value from the operands.
-Plan = Callable[[Sequence[Value]], Value]
+type Plan = Callable[[Sequence[Value]], Value]
 
 
 class Term(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_lite.ops.primitive import Operand, Part, Primitive, Shape, Value, as_array
 from tinygrad_lite.ops.shapes import broadcast_to, concatenate, moveaxis, reshaped, shape_only
 
-Key = tuple[Any, ...]
+type Key = tuple[Any, ...]
 _PLAIN_BOUNDS = frozenset([int, NoneType])
 _BASIC = _PLAIN_BOUNDS | {slice, EllipsisType}
 _MANY_ELEMENTS = 1024

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import Any, Concatenate, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -30,8 +30,6 @@ from tinygrad_lite.ops.foreign import ForeignOperandError, deferred, is_foreign
 from tinygrad_lite.ops.primitive import OVERRIDES, Operand, Primitive, Shape, Value
 from tinygrad_lite.ops.updates import Updater
 
-Arguments = ParamSpec("Arguments")
-
 
 def _operator(function: Callable[[Value, Value], Any], is_reflected: bool = False) -> Callable[[Any, Value], Any]:
     def method(self: Any, other: Value) -> Any:
@@ -56,12 +54,12 @@ def _no_arguments(x: Value) -> Any:
     """The signature of a method such as `x.exp()`."""
 
 
-def _method(
+def _method[**Arguments](
     function: Callable[..., Any], like: Callable[Concatenate[Any, Arguments], Any]
 ) -> Callable[Concatenate[Any, Arguments], Any]:
     """`x.name(...)` for NumPy's `name(x, ...)`. Editors and type checkers show the arguments of `like`."""
 
-    def method(self: "ArrayMethods", /, *arguments: Any, **options: Any) -> Any:
+    def method(self: ArrayMethods, /, *arguments: Any, **options: Any) -> Any:
         return self.__array_function__(function, (), (self, *arguments), options)
 
     method.__name__ = function.__name__

@@ -13,7 +13,7 @@ from tinygrad_lite.ops.picking import flip, take
 from tinygrad_lite.ops.primitive import Value, implements
 from tinygrad_lite.ops.shapes import along, as_arrays, broadcast_to, concatenate, squeeze
 
-Widths = tuple[int, int]
+type Widths = tuple[int, int]
 
 
 @implements(np.pad)

@@ -1,18 +1,17 @@
 """Primitives, and the one point at which they dispatch on the kind of value they are given."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from tinygrad_lite.ops.quiet import quietly
 
 # A NumPy array or scalar, a Python number, a Tensor, or the compiler's symbolic array.
-Value = Any
-Shape = tuple[int, ...]
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Value = Any
+type Shape = tuple[int, ...]
 
-PRIMITIVES: dict[str, "Primitive"] = {}
+PRIMITIVES: dict[str, Primitive] = {}
 OVERRIDES: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
@@ -22,7 +21,7 @@ class Operand:
     __slots__ = ()
     _priority: ClassVar[int]
 
-    def _apply(self, primitive: "Primitive", operands: Sequence[Value], options: dict[str, Any]) -> Value:
+    def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
         raise NotImplementedError
 
     def _adopt(self, value: Value) -> Value:
@@ -95,7 +94,7 @@ class Part(NamedTuple):
     array, or multiplies by it, pays for the size of the array only once.
     """
 
-    assemble: Callable[[Sequence["Part"], Shape], Value]
+    assemble: Callable[[Sequence[Part], Shape], Value]
     value: Value
     location: Any
 
@@ -109,7 +108,7 @@ def totals(shares: Iterable[tuple[Any, Value]]) -> dict[Any, Value]:
     return added
 
 
-def implements(*numpy_functions: Callable[..., Any]) -> Callable[[Function], Function]:
+def implements[Function: Callable[..., Any]](*numpy_functions: Callable[..., Any]) -> Callable[[Function], Function]:
     """Make NumPy's functions call the decorated one when they are given a Tensor or a symbolic array."""
 
     def register(function: Function) -> Function:

@@ -39,7 +39,7 @@ def _assemble_transposed(parts: Sequence[Part], shape: Shape) -> Value:
 
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
     product = multiply_matrices(x, weight.T)
-    return np.add(product, bias, product if product.dtype is bias.dtype else None)
+    return np.add(product, bias, out=product) if product.dtype is bias.dtype else product + bias
 
 
 # Both operands have at least two axes.
@@ -137,21 +137,18 @@ def vecdot(a: Value, b: Value, /, *, axis: int = -1) -> Value:
     return matmul(a[..., None, :], b[..., None])[..., 0, 0]
 
 
+@implements(np.matvec)
 def matvec(matrix: Value, vector: Value, /) -> Value:
     refuse_foreign(matrix, vector)
     matrix, vector = as_arrays(matrix, vector)
     return matmul(matrix, vector[..., None])[..., 0]
 
 
+@implements(np.vecmat)
 def vecmat(vector: Value, matrix: Value, /) -> Value:
     refuse_foreign(vector, matrix)
     vector, matrix = as_arrays(vector, matrix)
     return matmul(vector[..., None, :], matrix)[..., 0, :]
-
-
-if hasattr(np, "matvec"):  # New in NumPy 2.2.
-    implements(np.matvec)(matvec)
-    implements(np.vecmat)(vecmat)
 
 
 @implements(np.kron)

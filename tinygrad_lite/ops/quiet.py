@@ -3,12 +3,8 @@
 import functools
 from collections.abc import Callable
 from contextvars import Context
-from typing import ParamSpec, TypeVar
 
 import numpy as np
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 # NumPy keeps its error state in a context variable. `np.errstate` builds the value anew at each call, which takes
 # longer than a small op does, so it is built once here.
@@ -17,7 +13,7 @@ _context.run(np.seterr, all="ignore")
 [(_error_state, _SILENCE)] = _context.items()
 
 
-def quietly(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def quietly[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`function`, as under `np.errstate(all="ignore")`."""
 
     @functools.wraps(function)

@@ -55,7 +55,7 @@ def _longest_run(x: Value, axes: Shape) -> int:
 
 def _max(x: Value, axes: Shape, keepdims: bool) -> Value:
     if x.size < 512 or axes != (x.ndim - 1,) or not x.flags.c_contiguous or x.shape[-1] > x.size // 32:
-        return np.maximum.reduce(x, axes, keepdims=keepdims)  # type: ignore[call-overload]
+        return np.maximum.reduce(x, axes, keepdims=keepdims)
     # In many rows, as under a softmax, NumPy finds the position of the maximum far sooner than its value.
     rows = x.reshape(-1, x.shape[-1])
     return rows[np.arange(len(rows)), rows.argmax(1)].reshape(reduced_shape(x.shape, axes, keepdims))

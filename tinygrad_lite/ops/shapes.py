@@ -14,7 +14,7 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value, as_array, implements
 
-Axes = int | Sequence[int] | None
+type Axes = int | Sequence[int] | None
 
 
 def _broadcast(x: Value, shape: Shape) -> Value:

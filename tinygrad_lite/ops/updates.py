@@ -27,7 +27,7 @@ class Updater:
         self._array = array
         self._key = as_key(key)
 
-    def __getitem__(self, key: Any) -> "Updater":
+    def __getitem__(self, key: Any) -> Updater:
         return Updater(self._array, key)
 
     def set(self, value: Value) -> Value:

@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.tensor import Tensor, gradient_of, is_leaf
 from tinygrad_lite.ops.arithmetic import astype
-from tinygrad_lite.ops.primitive import Function, Value, as_array, as_number
+from tinygrad_lite.ops.primitive import Value, as_array, as_number
 from tinygrad_lite.ops.reductions import sum as accurate_sum
 from tinygrad_lite.optim.bundle import Bundle, StateCell
 from tinygrad_lite.optim.group import Group, Rate
 from tinygrad_lite.state import Cell, active_tracer, peek, read, store, write
 
-Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
-State = dict[str, Value]
+type Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+type State = dict[str, Value]
 
 _ELEMENTWISE: set[Callable[..., Any]] = set()
 
 
-def elementwise(method: Function) -> Function:
+def elementwise[Function: Callable[..., Any]](method: Function) -> Function:
     """Marks an `update` or a `decay` that treats each element alone, so that it may get many parameters as one."""
     _ELEMENTWISE.add(method)
     return method

@@ -49,7 +49,7 @@ class StateCell(Cell):
             self._loan[0].is_whole = False
         self._own, self._loan = value, None
 
-    def lend(self, bundle: "Bundle", name: str, place: _Place) -> None:
+    def lend(self, bundle: Bundle, name: str, place: _Place) -> None:
         if self._loan is not None:
             self._loan[0].is_whole = False
         self._loan, self._own = (bundle, name, place), None

@@ -11,7 +11,7 @@ from tinygrad_lite.ops.primitive import Value, as_number
 from tinygrad_lite.state import Cell, read, write
 
 # A number, or a function from the number of steps taken to a number.
-Rate = float | Callable[[Value], Value]
+type Rate = float | Callable[[Value], Value]
 
 _FRACTIONS = ("momentum", "dampening", "alpha", "betas")
 _AMOUNTS = ("eps", "weight_decay", "lr_decay", "initial_accumulator_value")
@@ -52,7 +52,7 @@ class Group:
         """Multiply the rate, or the whole schedule."""
         write(self.cells["scale"], read(self.cells["scale"]) * factor)
 
-    def at_this_step(self) -> "Group":
+    def at_this_step(self) -> Group:
         """The settings, with the learning rate worked out as `rate`."""
         settings = object.__new__(Group)
         vars(settings).update(vars(self), rate=self._current_rate())

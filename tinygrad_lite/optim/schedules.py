@@ -12,7 +12,7 @@ import numpy as np
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.optim.group import Rate
 
-Schedule = Callable[[Value], Value]
+type Schedule = Callable[[Value], Value]
 
 
 def step(lr: float, step_size: int, gamma: float = 0.1) -> Schedule:

@@ -31,7 +31,7 @@ def seed(n: int) -> None:
         write(cell, _scramble(np.array([operator.index(n) % 2**64], np.uint64)))
 
 
-def numpy_generator() -> "np.random.Generator":
+def numpy_generator() -> np.random.Generator:
     """A NumPy generator seeded from the stream, for eager work on whole data sets."""
     return np.random.default_rng(next_bits(()).item())
 

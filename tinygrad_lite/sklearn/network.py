@@ -28,7 +28,7 @@ class Rows(NamedTuple):
     y: Array
     weights: Array | None
 
-    def select(self, rows: Array) -> "Rows":
+    def select(self, rows: Array) -> Rows:
         return Rows(self.x[rows], self.y[rows], None if self.weights is None else self.weights[rows])
 
     def magnitude(self) -> float:
@@ -49,7 +49,7 @@ class Weights(NamedTuple):
     intercepts: list[Array]
 
     @classmethod
-    def draw(cls, sizes: Sequence[int], activation: str, dtype: Any, generator: np.random.RandomState) -> "Weights":
+    def draw(cls, sizes: Sequence[int], activation: str, dtype: Any, generator: np.random.RandomState) -> Weights:
         """Glorot's uniform weights and biases, in the order that gives a seed the same start as in scikit-learn."""
         weights = cls([], [])
         for shape in itertools.pairwise(sizes):
@@ -58,7 +58,7 @@ class Weights(NamedTuple):
             weights.intercepts.append(generator.uniform(-bound, bound, shape[1]).astype(dtype))
         return weights
 
-    def astype(self, dtype: Any) -> "Weights":
+    def astype(self, dtype: Any) -> Weights:
         return Weights(*[[array.astype(dtype, copy=False) for array in arrays] for arrays in self])
 
     def outputs(self, x: Any, activation: str) -> Array:

@@ -13,9 +13,9 @@ from tinygrad_lite.autograd.modes import no_grad
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.testing.differences import MARGIN, Verdict, judge
 
-Array = NDArray[np.float64]
+type Array = NDArray[np.float64]
 # A function without effects, from float64 Tensors to a list of values.
-Pure = Callable[..., Sequence[Any]]
+type Pure = Callable[..., Sequence[Any]]
 
 ABSOLUTE_TOLERANCE = 1e-10
 EPSILON, SINGLE_EPSILON = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
@@ -83,7 +83,7 @@ class Comparison:
         try:
             # Subtracting before summing keeps the rounding of untouched outputs out, whatever their number.
             changes = np.where(self.finite, _joined(self._evaluate(point)) - self._outputs, 0)
-        except (ValueError, ArithmeticError):  # The step left the function's domain.
+        except ValueError, ArithmeticError:  # The step left the function's domain.
             return math.nan, math.nan
         if not changes.any():  # Either flat, or rounded somewhere out of our sight.
             return 0, SINGLE_EPSILON * float(self._sizes.max(initial=1))
@@ -99,7 +99,7 @@ def nearby(here: Comparison, generator: np.random.Generator) -> Comparison:
     point = [np.asarray(each + np.copysign(shift, each)) for each, shift in zip(here.point, shifts, strict=True)]
     try:
         there = Comparison(here.function, point, generator)
-    except (ValueError, ArithmeticError):
+    except ValueError, ArithmeticError:
         return here
     return there if there.finite.sum() >= here.finite.sum() else here
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 # How much a function changes when its variable moves by an offset, and the rounding error of that change.
-Change = Callable[[float], tuple[float, float]]
+type Change = Callable[[float], tuple[float, float]]
 
 RELATIVE_TOLERANCE = 1e-5
 # By how many times its own uncertainty an estimate must miss a derivative to refute it.

@@ -16,8 +16,8 @@ from tinygrad_lite.testing.checking import NothingToCheck, count_confirmed
 from tinygrad_lite.testing.comparison import Array
 from tinygrad_lite.testing.sandbox import sandboxed
 
-Interval = tuple[float, float]
-Axes = list[str]
+type Interval = tuple[float, float]
+type Axes = list[str]
 
 DEFAULT_DOMAIN = (-3.0, 3.0)
 LONGEST_AXIS = 4

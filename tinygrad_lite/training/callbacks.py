@@ -13,7 +13,7 @@ from tinygrad_lite.optim.base import Optimizer
 
 __all__ = ["Callback", "EarlyStopping", "ReduceLROnPlateau"]
 
-Listener = Callable[[int, dict[str, float]], Any]
+type Listener = Callable[[int, dict[str, float]], Any]
 _DIRECTIONS = {"min": ("loss", "mae", "mse", "error"), "max": ("accuracy", "r2", "score", "auc")}
 
 

@@ -13,9 +13,9 @@ from tinygrad_lite.training.tables import Array, Table
 
 # A chunk of this size is still in the cache when its steps read it.
 CHUNK_BYTES = 512 * 1024
-ClassWeight = Mapping[Any, float] | str | None
+type ClassWeight = Mapping[Any, float] | str | None
 # The names of the columns of each input, or None for one that is not a frame.
-Columns = list[list[str] | None]
+type Columns = list[list[str] | None]
 
 
 class Chunk(NamedTuple):
@@ -40,7 +40,7 @@ class Chunk(NamedTuple):
     def targets(self) -> Any:
         return trees.unflatten(self.structure, self.stacks)[1]
 
-    def between(self, start: int, stop: int) -> "Chunk":
+    def between(self, start: int, stop: int) -> Chunk:
         if start == 0 and stop >= self.batches:
             return self
         return self._replace(stacks=[stack[start:stop] for stack in self.stacks])
@@ -94,7 +94,7 @@ class Arrays:
         rows = slice(-count, None) if self._rows is None else self._rows[-count:]
         return Chunk([table.take(rows)[None] for table in self.inputs + self.targets + self._weights], self._structure)
 
-    def split(self, fraction: float, seed: int | None) -> tuple["Arrays", "Arrays"]:
+    def split(self, fraction: float, seed: int | None) -> tuple[Arrays, Arrays]:
         """Training and validation rows: the tail without a seed, else a random part with its share of each class."""
         count = round(len(self) * fraction)
         if not 0 < count < len(self):
@@ -106,7 +106,7 @@ class Arrays:
         validation._set_weights(None)
         return training, validation
 
-    def weighted(self, class_weight: ClassWeight, ignored: int | None = None) -> "Arrays":
+    def weighted(self, class_weight: ClassWeight, ignored: int | None = None) -> Arrays:
         """The same data with class weights multiplied into the sample weights."""
         weights = None if not self._weights else self._weights[0].take(slice(None))
         if weights is not None and (len(self._weights) > 1 or weights.size != len(weights) or weights.min() < 0):
@@ -160,14 +160,14 @@ class Source:
     def split(self, fraction: float, seed: int | None) -> NoReturn:
         raise ValueError("validation_split needs arrays. With a source of batches, pass validation_data.")
 
-    def weighted(self, class_weight: ClassWeight, ignored: int | None = None) -> "Source":
+    def weighted(self, class_weight: ClassWeight, ignored: int | None = None) -> Source:
         if isinstance(class_weight, str):
             raise ValueError("class_weight='balanced' needs all labels at once. For a source of batches, pass a dict.")
         self._class_weight = class_weight
         return self
 
 
-Data = Arrays | Source
+type Data = Arrays | Source
 
 
 def as_data(x: Any, y: Any, weights: Any = None, *, role: str = "", passes: int = 1) -> Data:

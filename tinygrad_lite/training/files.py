@@ -21,7 +21,7 @@ from tinygrad_lite.training.snapshot import all_or_nothing
 from tinygrad_lite.training.tables import Array
 
 FORMAT_VERSION = 1
-FilePath = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 # Weights go by their own names, so that PyTorch can read them. All else goes under this prefix.
 _OURS = "tinygrad_lite/"
 # A partial file that has not been written to for this long is not part of a save in another thread or process.
@@ -39,7 +39,7 @@ class Contents:
         self.arrays, self.notes = arrays, notes
 
     @classmethod
-    def of(cls, model: Module, optimizer: Optimizer | None) -> "Contents":
+    def of(cls, model: Module, optimizer: Optimizer | None) -> Contents:
         contents = cls(checked_model(model).state_dict(), {"format": FORMAT_VERSION, "columns": model.fitted_columns})
         if optimizer is not None:
             contents.notes["optimizer"] = type(optimizer).__name__

@@ -11,8 +11,8 @@ from tinygrad_lite.training.data import Chunk
 from tinygrad_lite.training.objective import BINARY, CATEGORICAL, Objective
 from tinygrad_lite.training.tables import Array
 
-Metric = str | Callable[[Any, Any], float]
-Metrics = Sequence[Metric] | Mapping[str, Metric]
+type Metric = str | Callable[[Any, Any], float]
+type Metrics = Sequence[Metric] | Mapping[str, Metric]
 
 
 def named_metrics(metrics: Metrics | Metric | None) -> dict[str, Metric]:

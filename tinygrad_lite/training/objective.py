@@ -17,7 +17,7 @@ from tinygrad_lite.state import read
 from tinygrad_lite.training.data import Arrays, Data
 from tinygrad_lite.training.ranges import Extremes
 
-Loss = Callable[..., Any]
+type Loss = Callable[..., Any]
 BINARY = (losses.binary_cross_entropy, losses.binary_cross_entropy_with_logits)
 CATEGORICAL = (losses.cross_entropy, losses.kl_divergence)
 

@@ -49,7 +49,7 @@ class Runner:
             yield chunk.between(done, done + count), results
             done += count
 
-    def workload(self, chunk: Chunk) -> "Workload | None":
+    def workload(self, chunk: Chunk) -> Workload | None:
         """How large the step is for such batches, or None if it cannot be traced."""
         try:
             return workload_of(_on_leaves(self._step, chunk), *[stack[0] for stack in chunk.stacks])

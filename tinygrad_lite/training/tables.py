@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
 
-Array = NDArray[Any]
-Rows = slice | NDArray[np.intp]
+type Array = NDArray[Any]
+type Rows = slice | NDArray[np.intp]
 
 _CHECKED_AT_ONCE = _BLOCK_BYTES = 1 << 18
 _LARGE_TABLE, _LARGE_BATCH = 4 * 1024 * 1024, 2048

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
 from tinygrad_lite.training.objective import Objective, forward
-
-Decision = TypeVar("Decision")
 
 
 class Team:
@@ -24,7 +22,7 @@ class Team:
         loss.backward()
         return objective.report(loss, prediction, y, with_prediction)
 
-    def agree(self, decision: Decision) -> Decision:
+    def agree[Decision](self, decision: Decision) -> Decision:
         """What the first process has found or decided."""
         return decision
 

@@ -12,7 +12,7 @@ from tinygrad_lite.compiler.graph import DType
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 # A loop counter: the name of a register, or a number that is known now.
-Index = str | int
+type Index = str | int
 
 
 class Register(NamedTuple):

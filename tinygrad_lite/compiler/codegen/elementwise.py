@@ -8,7 +8,7 @@ from tinygrad_lite.compiler.codegen.approximations import LARGEST_ANGLE, Approxi
 from tinygrad_lite.compiler.codegen.builder import BOOL, INT64, Builder, Index, Register, constant
 from tinygrad_lite.compiler.graph import DType
 
-Emitter = Callable[..., Register]
+type Emitter = Callable[..., Register]
 
 # Functions of the C library. They work a lane at a time, so beyond this size NumPy's vector loops are quicker.
 LIBRARY = {

@@ -80,10 +80,10 @@ class Driver:
     library: Library
 
 
-_functions: "weakref.WeakValueDictionary[Hashable, Function]" = weakref.WeakValueDictionary()
+_functions: weakref.WeakValueDictionary[Hashable, Function] = weakref.WeakValueDictionary()
 
 
-def target_machine(target: Target) -> "llvm.TargetMachine":
+def target_machine(target: Target) -> llvm.TargetMachine:
     """Explicit vector code gains nothing from LLVM's IR passes, so only its code generator is used."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

@@ -10,9 +10,9 @@ from tinygrad_lite.compiler.codegen.builder import INT64, Builder, Index, Regist
 from tinygrad_lite.compiler.kernels import Access, Instruction, accesses_of
 
 # The address of the element in hand, for each access.
-Cursor = dict[Access, str]
-Carried = list[Register]
-Visitor = Callable[[Cursor, int, Carried], Carried]
+type Cursor = dict[Access, str]
+type Carried = list[Register]
+type Visitor = Callable[[Cursor, int, Carried], Carried]
 
 
 class Lanes(NamedTuple):
