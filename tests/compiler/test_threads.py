@@ -10,6 +10,7 @@ import pytest
 import tinygrad_lite as tl
 from tinygrad_lite import losses, nn, optim
 from tinygrad_lite.compiler.pacing import Pacer
+from tinygrad_lite.compiler.threads import shard_count, sharding
 
 SET_UP = """
 import multiprocessing, os, threading, time, warnings
@@ -53,6 +54,23 @@ def test_training_gives_the_same_bits_with_any_number_of_threads():
     alone = trained(1)
     for count in (2, 3, 7):
         np.testing.assert_array_equal(trained(count), alone)
+
+
+def test_sharding_gives_the_bits_of_another_machine(tmp_path):
+    source = """
+import numpy as np
+import tinygrad_lite as tl
+x = np.random.default_rng(0).normal(size=(20_000, 32)).astype(np.float32)
+print(tl.jit(lambda x: x.T @ x)(x).tobytes().hex())
+"""
+    x = np.random.default_rng(0).normal(size=(20_000, 32)).astype(np.float32)
+    gram, usual, results = tl.jit(lambda x: x.T @ x), shard_count(), {}
+    for count in (1, 4):
+        with sharding(count):
+            results[count] = gram(x).tobytes().hex()
+        assert [results[count]] == output_of(source, tmp_path, PYTHON_CPU_COUNT=str(count))
+    assert results[1] != results[4]
+    assert shard_count() == usual
 
 
 def test_only_large_kernels_are_shared():

@@ -1,12 +1,12 @@
 """The one description of a processor that code generation works from."""
 
 import functools
-import os
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
 from tinygrad_lite.compiler.graph import DType
+from tinygrad_lite.compiler.threads import shard_count
 
 
 class Target(NamedTuple):
@@ -39,8 +39,11 @@ class Target(NamedTuple):
         return min(self.vector_bytes // max(dtype.itemsize, 4), 1 << (max(extent, 1) - 1).bit_length())
 
 
-@functools.cache
 def host() -> Target:
     """The processor that this process runs on."""
-    features = llvm.get_host_cpu_features().flatten()
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, os.cpu_count() or 1)
+    return Target(*_instruction_set(), shard_count())
+
+
+@functools.cache
+def _instruction_set() -> tuple[str, str, str]:
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()

@@ -8,6 +8,9 @@ import operator
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -23,6 +26,7 @@ pool = _memory[-_memory.ctypes.data % (8 * LINE_WORDS) // 8 :][: MOST_THREADS * 
 _empty_header = np.zeros(LINE_WORDS, np.int64)
 POOL, NO_POOL = pool.ctypes.data, _empty_header.ctypes.data
 _lock = threading.Lock()
+_shards = ContextVar("shards", default=os.cpu_count() or 1)
 
 
 class Wish:
@@ -46,6 +50,23 @@ def set_num_threads(count: int) -> None:
     if not 1 <= operator.index(count) <= MOST_THREADS:
         raise ValueError(f"The number of threads must be from 1 to {MOST_THREADS}, not {count}.")
     Wish.count, Wish.is_met = int(count), False
+
+
+def shard_count() -> int:
+    """How many cores programs are laid out for: by default the machine's, however many threads then run them.
+
+    It decides where sums are split, and is all that the bits of a result take from the number of cores.
+    """
+    return _shards.get()
+
+
+@contextmanager
+def sharding(count: int) -> Iterator[None]:
+    """Within the block, compiled functions give the bits that they would on a machine with this `shard_count`."""
+    if operator.index(count) < 1:
+        raise ValueError(f"The number of shards must be at least 1, not {count}.")
+    with _shards.set(int(count)):
+        yield
 
 
 def start(work: int, owner: object) -> None:

@@ -14,7 +14,7 @@ from tinygrad_lite.compiler.memory import ALIGNMENT, allocate
 from tinygrad_lite.compiler.plan import timed_plan
 from tinygrad_lite.compiler.program import compile_graph
 from tinygrad_lite.compiler.run import Array, Run
-from tinygrad_lite.compiler.threads import get_num_threads
+from tinygrad_lite.compiler.threads import get_num_threads, shard_count
 from tinygrad_lite.jit.arguments import Call, recognizer
 from tinygrad_lite.jit.guard import Guard
 from tinygrad_lite.jit.trace import Result, Trace
@@ -33,7 +33,7 @@ class Executable:
     """One version of a compiled function. Call `is_current` before each use, from one thread at a time."""
 
     def __init__(self, trace: Trace, guard: Guard, argument_count: int, is_streamed: bool) -> None:
-        self.trace, self._guard = trace, guard
+        self.trace, self._guard, self._shards = trace, guard, shard_count()
         self.program = compile_graph(trace.graph, argument_count * is_streamed)
         slots, first_output = self.program.slots, len(trace.graph.inputs)
         self._arguments = range(argument_count)
@@ -58,13 +58,15 @@ class Executable:
 
     def is_current(self) -> bool:
         """Whether the trace still describes the function. If so, its state is bound."""
-        return self._guard.holds() and (self._revision is revision.latest or self._bind_state())
+        is_valid = self._shards == shard_count() and self._guard.holds()
+        return is_valid and (self._revision is revision.latest or self._bind_state())
 
     def recognizer(self, call: Call) -> Callable[..., Any] | None:
         """A quick test for calls of this version that also does the work of `is_current`. See `arguments`."""
         if self._recognizer is _UNMADE:
             is_bound = "({}._revision is {}.latest or {}._bind_state())", self._proxy, revision, self._proxy
-            self._recognizer = recognizer(call, [*self._guard.conditions, is_bound], self.written)
+            is_sharded_alike = "{}() == {}", shard_count, self._shards
+            self._recognizer = recognizer(call, [*self._guard.conditions, is_sharded_alike, is_bound], self.written)
         return self._recognizer  # type: ignore[no-any-return]
 
     def run(self, inputs: Sequence[Value]) -> Any:
