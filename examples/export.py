@@ -1,7 +1,7 @@
-"""Train a classifier of handwritten digits, export it to digits.onnx, and run that file with ONNX Runtime."""
+"""Train a classifier of handwritten digits, export it to digits.onnx, and run that file."""
 
 import numpy as np
-import onnxruntime
+from onnx.reference import ReferenceEvaluator
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
@@ -20,6 +20,7 @@ tl.fit(model, x, y, loss=losses.cross_entropy, optimizer=optimizer, epochs=10, v
 # One row shows the shapes and dtypes. The file takes any number of rows.
 tl.export_onnx("digits.onnx", model, x[:1])
 
-(logits,) = onnxruntime.InferenceSession("digits.onnx").run(None, {"input": x_test})
-print(f"Accuracy in ONNX Runtime on {len(y_test)} held-out digits: {np.mean(logits.argmax(axis=1) == y_test):.1%}")
+# To deploy it, use onnxruntime.InferenceSession, which is called in the same way and is far quicker.
+(logits,) = ReferenceEvaluator("digits.onnx").run(None, {"input": x_test})
+print(f"Accuracy of the file on {len(y_test)} held-out digits: {np.mean(logits.argmax(axis=1) == y_test):.1%}")
 print(f"Largest difference from tl.predict: {np.abs(logits - tl.predict(model, x_test)).max():.1e}")

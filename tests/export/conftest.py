@@ -1,9 +1,9 @@
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 import tinygrad_lite as tl
+from tests.export.running import run
 from tinygrad_lite import trees
 
 
@@ -14,21 +14,17 @@ def path(tmp_path):
 
 @pytest.fixture
 def check(path):
-    """Exports a model, compares ONNX Runtime with it on `draw(size)` at other batch sizes, and returns the file."""
+    """Exports a model, compares the file with it on `draw(size)` at other batch sizes, and returns the file."""
 
     def check(model, draw, example_size=4, sizes=(1, 5, 11)):
         tl.export_onnx(path, model, draw(example_size))
         onnx.checker.check_model(path, full_check=True)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(path, options)
         for size in sizes:
             x = draw(size)
-            feed = {each.name: np.asarray(a) for each, a in zip(session.get_inputs(), trees.flatten(x)[0], strict=True)}
             with tl.no_grad(), np.errstate(all="ignore"):
                 outputs = model.eval()(*x) if isinstance(x, tuple) else model.eval()(x)
                 expected = [np.asarray(each) for each in trees.flatten(outputs)[0] if each is not None]
-            for actual, wanted in zip(session.run(None, feed), expected, strict=True):
+            for actual, wanted in zip(run(path, *trees.flatten(x)[0]), expected, strict=True):
                 np.testing.assert_allclose(actual, wanted, rtol=0, atol=1e-4, strict=True)
         return onnx.load(path)
 

@@ -1,13 +1,12 @@
-"""Whole models pass the checker, and agree with ONNX Runtime at batch sizes other than the example's."""
+"""Whole models pass the checker, and agree with their files at batch sizes other than the example's."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import numpy_helper
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import tinygrad_lite as tl
 from tests.export.drawing import Function, floats, operators, symbols
+from tests.export.running import run
 from tinygrad_lite import nn
 
 
@@ -124,8 +123,8 @@ def test_the_file_refuses_the_indices_that_an_embedding_refuses(check, path, ind
     embedding = nn.Embedding(9, 4)
     looped = Function(lambda x: tl.scan(lambda _, column: (None, embedding(column)), None, x.T)[1])
     check(looped if in_a_loop else embedding, symbols(9, 3))
-    with pytest.raises(InvalidArgument, match="out of data bounds"):
-        onnxruntime.InferenceSession(path).run(None, {"input": np.array([[0, index, 8]])})
+    with pytest.raises(Exception, match=r"out of (data )?bounds"):
+        run(path, np.array([[0, index, 8]]))
 
 
 def test_attention_with_a_padding_mask(check):
