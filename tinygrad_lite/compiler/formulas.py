@@ -4,10 +4,14 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from tinygrad_lite.compiler.codegen.elementwise import is_native
+from tinygrad_lite.compiler.codegen.elementwise import OPERATIONS, is_native
 from tinygrad_lite.compiler.graph import Graph, Node
+from tinygrad_lite.ops.primitive import PRIMITIVES
+from tinygrad_lite.ops.reductions import largest, smallest, summed
 
-REDUCTIONS = {"sum": "add", "max": "maximum", "min": "minimum"}
+REDUCTIONS = {summed: "add", largest: "maximum", smallest: "minimum"}
+# The instruction for each elementwise primitive that has one.
+OPCODES = {PRIMITIVES[name]: name for name in OPERATIONS}
 # Compile time grows faster than a kernel's length, so very long formulas are cut.
 LONGEST_FORMULA = 200
 _QUICK = {"add", "subtract", "multiply", "negative", "where", "equal", "not_equal", "less", "greater", "absolute"}
@@ -17,12 +21,12 @@ _MOST_REPEATED = 4
 def is_elementwise(node: Node) -> bool:
     """Whether a node is an elementwise operation that there is code for."""
     dtypes = [operand.dtype for operand in node.operands]
-    return node.primitive.kind == "elementwise" and is_native(node.primitive.name, dtypes, node.dtype, node.size)
+    return node.primitive in OPCODES and is_native(OPCODES[node.primitive], dtypes, node.dtype, node.size)
 
 
 def is_reduction(node: Node) -> bool:
     """Whether a node is a reduction that there is code for."""
-    return node.primitive.name in REDUCTIONS and node.dtype != np.float16
+    return node.primitive in REDUCTIONS and node.dtype != np.float16
 
 
 def owners(graph: Graph) -> dict[Node, set[Node]]:
@@ -72,7 +76,7 @@ def _repeatable(graph: Graph, elementwise: set[Node]) -> set[Node]:
     """Arrays that are a few quick steps from a single other one, so that computing them twice beats storing them."""
     origins: dict[Node, tuple[Node, int]] = {}
     for node in graph.nodes:
-        if node in elementwise and node.primitive.name in _QUICK and node.size > 1:
+        if node in elementwise and OPCODES[node.primitive] in _QUICK and node.size > 1:
             arrays = [origins.get(each, (each, 0)) for each in node.operands if each.size == node.size]
             steps = 1 + sum(count for _, count in arrays)
             if len({origin for origin, _ in arrays}) == 1 and steps <= _MOST_REPEATED:

@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.graph import DType
+from tinygrad_lite.compiler.graph import ADVANCE, CARRY, FINAL, ROW, STACK, TOTAL, DType
 from tinygrad_lite.compiler.symbolic import Symbolic
-from tinygrad_lite.ops.convolution import positions
+from tinygrad_lite.ops.arithmetic import cast, select
+from tinygrad_lite.ops.checks import required
+from tinygrad_lite.ops.convolution import positions, sliding_product
+from tinygrad_lite.ops.indexing import embed, gather, scatter_add
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
-from tinygrad_lite.ops.shapes import shape_only
+from tinygrad_lite.ops.products import matrix_product
+from tinygrad_lite.ops.reductions import largest, smallest, summed
+from tinygrad_lite.ops.shapes import joined, shape_only
 
 type Type = tuple[Shape, DType]
 _BOOL = np.dtype(bool)
@@ -20,16 +25,24 @@ def is_weak(value: Value) -> bool:
     return value.weak if isinstance(value, Symbolic) else type(value) in (int, float)
 
 
+def is_typed_elementwise(primitive: Primitive) -> bool:
+    """Whether `elementwise_dtypes` applies. The result of any other function is learned by running it."""
+    return primitive in (cast, select) or (primitive.kind == "elementwise" and isinstance(_ufunc(primitive), np.ufunc))
+
+
+def _ufunc(primitive: Primitive) -> Any:
+    return getattr(primitive.forward, "__wrapped__", primitive.forward)
+
+
 def elementwise_dtypes(primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Sequence[DType]:
     """The dtypes that NumPy would cast the operands to, and last that of the result."""
     samples = [(0.0 if each.weak else each.dtype) if isinstance(each, Symbolic) else each for each in operands]
-    if primitive.name == "cast":
+    if primitive is cast:
         return np.result_type(samples[0]), options["dtype"]
-    if primitive.name == "where":
+    if primitive is select:
         dtype = np.result_type(*samples[1:])
         return _BOOL, dtype, dtype, dtype
-    ufunc: Any = getattr(primitive.forward, "__wrapped__", primitive.forward)
-    dtypes = ufunc.resolve_dtypes((*[type(s) if is_weak(s) else np.result_type(s) for s in samples], None))
+    dtypes = _ufunc(primitive).resolve_dtypes((*[type(s) if is_weak(s) else np.result_type(s) for s in samples], None))
     if dtypes[-1] == _BOOL and any(_overflows(sample, dtype) for sample, dtype in zip(samples, dtypes, strict=False)):
         return *[np.dtype(np.int64)] * len(samples), _BOOL  # NumPy compares exactly with integers out of range.
     return dtypes  # type: ignore[no-any-return]
@@ -45,7 +58,7 @@ def infer(primitive: Primitive, operands: Sequence[Symbolic], options: dict[str,
     """The result's shape and dtype, or None if only running the primitive can tell."""
     if primitive.kind == "view":
         return primitive.forward(shape_only(operands[0].shape), **options).shape, operands[0].dtype
-    rule = _RULES.get(primitive.name)
+    rule = _RULES.get(primitive)
     return None if rule is None else rule(*operands, **options)
 
 
@@ -88,17 +101,17 @@ def _unchanged(x: Symbolic, *others: Symbolic, **options: Any) -> Type:
     return x.shape, x.dtype
 
 
-_RULES: dict[str, Callable[..., Type]] = {
-    "sum": _reduction(np.add),
-    "max": _reduction(np.maximum),
-    "min": _reduction(np.minimum),
-    "matmul": _matmul,
-    "concatenate": _concatenate,
-    "gather": _gather,
-    "embed": lambda *values, keys, shape: (shape, values[0].dtype),
-    "scatter_add": lambda values, *indices, shape: (shape, values.dtype),
-    "sliding_product": _sliding_product,
-    "row": lambda stack, counter: (stack.shape[1:], stack.dtype),
-    "stack": lambda value, length: ((length, *value.shape), value.dtype),
-    **dict.fromkeys(["require", "carry", "advance", "final", "total"], _unchanged),
+_RULES: dict[Primitive, Callable[..., Type]] = {
+    summed: _reduction(np.add),
+    largest: _reduction(np.maximum),
+    smallest: _reduction(np.minimum),
+    matrix_product: _matmul,
+    joined: _concatenate,
+    gather: _gather,
+    embed: lambda *values, keys, shape: (shape, values[0].dtype),
+    scatter_add: lambda values, *indices, shape: (shape, values.dtype),
+    sliding_product: _sliding_product,
+    ROW: lambda stack, counter: (stack.shape[1:], stack.dtype),
+    STACK: lambda value, length: ((length, *value.shape), value.dtype),
+    **dict.fromkeys([required, CARRY, ADVANCE, FINAL, TOTAL], _unchanged),
 }

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,8 +14,13 @@ from tinygrad_lite.compiler.graph import INPUT, LITERAL, Graph, Node, Order
 from tinygrad_lite.compiler.kernels import Access, HostCall, Instruction, Kernel, Slot, Step, copy, dense, literal
 from tinygrad_lite.compiler.layouts import dense_like, memory_order, viewed
 from tinygrad_lite.compiler.target import Target
-from tinygrad_lite.ops.indexing import sliced
-from tinygrad_lite.ops.primitive import Shape
+from tinygrad_lite.ops.arithmetic import cast
+from tinygrad_lite.ops.checks import required
+from tinygrad_lite.ops.convolution import sliding_product
+from tinygrad_lite.ops.indexing import embed, gather, scatter_add, sliced
+from tinygrad_lite.ops.primitive import Primitive, Shape
+from tinygrad_lite.ops.products import matrix_product
+from tinygrad_lite.ops.shapes import joined
 
 _INDEX = np.dtype(np.int64)
 # The bytes of a table that no longer fits in a core's own caches.
@@ -90,10 +95,10 @@ class Lowering:
             return self._stored(node.shape, code, dense_like(node.shape, node.dtype, models))
         if formulas.is_reduction(node):
             return self._reduction(node)
-        rule = getattr(self, f"_lower_{node.primitive.name}", None)
+        rule = _RULES.get(node.primitive)
         has_arithmetic = node.dtype.kind != "b" and node.dtype != np.float16
-        if rule is not None and (has_arithmetic or node.primitive.name in ("gather", "concatenate", "require")):
-            return rule(node, *node.operands, **node.options)  # type: ignore[no-any-return]
+        if rule is not None and (has_arithmetic or node.primitive in (gather, joined, required)):
+            return rule(self, node, *node.operands, **node.options)
         result = dense(node.shape, node.dtype)
         self.steps.append(HostCall(node, tuple(map(self.place, node.operands)), result))
         return result
@@ -116,7 +121,7 @@ class Lowering:
         )
         outer, reduced = (tuple(source.shape[axis] for axis in group) for group in (kept, axes))
         result = dense_like(outer, node.dtype, [access.strides[: len(kept)] for access in kernels.accesses_of(code)])
-        self.run(kernels.reduction(formulas.REDUCTIONS[node.primitive.name], outer, reduced, code, result))
+        self.run(kernels.reduction(formulas.REDUCTIONS[node.primitive], outer, reduced, code, result))
         strides = dict(zip(kept, result.strides, strict=True))
         return result if node.shape == outer else result.with_strides(strides.get(a, 0) for a in range(len(node.shape)))
 
@@ -202,7 +207,9 @@ class Lowering:
             return places[node]
 
         for member in members:
-            code.append(Instruction(member.primitive.name, member.dtype, tuple(map(value, member.operands))))
+            code.append(
+                Instruction(formulas.OPCODES[member.primitive], member.dtype, tuple(map(value, member.operands)))
+            )
             places[member] = len(code) - 1
         value(result)
         return code
@@ -223,10 +230,21 @@ class Lowering:
         return dense(node.shape, node.dtype, axes if order == "C" else reversed(axes), len(self.slots) - 1)
 
 
+_RULES: dict[Primitive, Callable[..., Access]] = {
+    matrix_product: Lowering._lower_matmul,
+    sliding_product: Lowering._lower_sliding_product,
+    required: Lowering._lower_require,
+    joined: Lowering._lower_concatenate,
+    embed: Lowering._lower_embed,
+    gather: Lowering._lower_gather,
+    scatter_add: Lowering._lower_scatter_add,
+}
+
+
 def _as_given(index: Node) -> Node:
     """Checked indices as they were before any check or widening."""
     index = lookups.unchecked(index)
-    while index.primitive.name in ("require", "cast") and index.operands[0].dtype.kind in "iu":
+    while index.primitive in (required, cast) and index.operands[0].dtype.kind in "iu":
         index = index.operands[0]
     return index
 

@@ -79,7 +79,7 @@ class Recorder:
         refuse_foreign(*operands)
         if primitive.definition is not None:
             return self.symbolic(primitive.definition(*operands, **options))
-        if primitive.kind == "elementwise":
+        if inference.is_typed_elementwise(primitive):
             return self._apply_elementwise(primitive, operands, options)
         arrays = simplify.prepared(primitive, [self.symbolic(operand) for operand in operands], options)
         shape, dtype = inference.infer(primitive, arrays, options) or self._try_out(primitive, arrays, options)

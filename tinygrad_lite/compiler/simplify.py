@@ -14,10 +14,13 @@ import numpy as np
 from tinygrad_lite.compiler import lookups
 from tinygrad_lite.compiler.graph import LITERAL, ROW, STACK, TOTAL, DType
 from tinygrad_lite.compiler.symbolic import Symbolic
-from tinygrad_lite.ops.arithmetic import astype
+from tinygrad_lite.ops.arithmetic import astype, cast, multiply, power, square
+from tinygrad_lite.ops.convolution import sliding_product
+from tinygrad_lite.ops.indexing import embed, gather, scatter_add, sliced
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+from tinygrad_lite.ops.products import matrix_product
 from tinygrad_lite.ops.reductions import summed
-from tinygrad_lite.ops.shapes import permuted, reshaped, shape_only
+from tinygrad_lite.ops.shapes import broadcast, joined, permuted, reshaped, shape_only
 
 # A product with a longer inner axis is added up in blocks of this length, to keep float32 rounding small.
 PRODUCT_BLOCK = 4096
@@ -27,10 +30,10 @@ _LARGEST_KEPT = 1 << 24
 
 def prepared(primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> list[Symbolic]:
     """The operands with NumPy's implicit steps made explicit: promotion, and checks on indices."""
-    if primitive.name in ("matmul", "concatenate", "sliding_product"):
+    if primitive in (matrix_product, joined, sliding_product):
         dtype = np.result_type(*[operand.dtype for operand in operands])
         return [astype(operand, dtype) for operand in operands]
-    if primitive.name in ("gather", "scatter_add") and all(index.size for index in operands[1:]):
+    if primitive in (gather, scatter_add) and all(index.size for index in operands[1:]):
         shape = options.get("shape", operands[0].shape)
         return [operands[0], *map(lookups.checked, operands[1:], shape)]
     return operands
@@ -38,7 +41,7 @@ def prepared(primitive: Primitive, operands: list[Symbolic], options: dict[str, 
 
 def simplified(primitive: Primitive, operands: Sequence[Symbolic], options: dict[str, Any]) -> Symbolic | None:
     """What to use in place of an operation, if anything."""
-    rule = _RULES.get(primitive.name)
+    rule = _RULES.get(primitive)
     return None if rule is None else rule(*operands, **options)
 
 
@@ -125,7 +128,7 @@ def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
     if x.node.primitive is not STACK:
         return None
     (value,) = _operands(x)
-    if value.node.primitive.name == "matmul" and value.ndim == 2 and all(each.loop for each in value.node.operands):
+    if value.node.primitive is matrix_product and value.ndim == 2 and all(each.loop for each in value.node.operands):
         # One long product after the loop is quicker than a short one in every step.
         left, right = [STACK(factor, length=len(x)) for factor in _operands(value)]
         return np.tensordot(left, right, ((0, 2), (0, 1)))
@@ -136,18 +139,18 @@ def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
     return TOTAL(value)
 
 
-_RULES: dict[str, Callable[..., Symbolic | None]] = {
-    "cast": _cast,
-    "multiply": _multiply,
-    "square": lambda x: x * x,
-    "power": _power,
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "broadcast_to": _broadcast,
-    "slice": _slice,
-    "matmul": _matmul,
-    "scatter_add": lookups.through_sums,
-    "embed": _embed,
-    "stack": _stack,
-    "sum": _sum,
+_RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
+    cast: _cast,
+    multiply: _multiply,
+    square: lambda x: x * x,
+    power: _power,
+    reshaped: _reshape,
+    permuted: _transpose,
+    broadcast: _broadcast,
+    sliced: _slice,
+    matrix_product: _matmul,
+    scatter_add: lookups.through_sums,
+    embed: _embed,
+    STACK: _stack,
+    summed: _sum,
 }

@@ -122,4 +122,4 @@ class Symbolic(ArrayMethods):
 @functools.cache
 def _foreign(ufunc: np.ufunc) -> Primitive:
     """A primitive for a ufunc that we have no rule for, such as one of SciPy's."""
-    return Primitive(f"ufunc {ufunc.__name__}", ufunc, listed=False)
+    return Primitive(f"ufunc {ufunc.__name__}", ufunc, kind="elementwise", listed=False)

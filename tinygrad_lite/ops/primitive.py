@@ -50,6 +50,7 @@ class Primitive:
 
     `kind` tells the compiler what it needs to know of `forward`: that it is "elementwise", or only makes a "view".
     A `definition` is the same function in terms of other primitives, which the compiler then uses instead.
+    The `name` is only for messages: the compiler's rules belong to the primitive itself.
     """
 
     __slots__ = ("definition", "derivatives", "differentiable", "forward", "joint_derivative", "kind", "name")
@@ -72,7 +73,7 @@ class Primitive:
         self.kind = kind
         self.definition = definition
         if listed:
-            PRIMITIVES[name] = self
+            PRIMITIVES.setdefault(name, self)  # A user's primitive never takes the place of ours.
 
     def __call__(self, *operands: Value, **options: Any) -> Value:
         handler = None

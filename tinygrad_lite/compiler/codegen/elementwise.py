@@ -222,3 +222,4 @@ _BY_KINDS: dict[str, dict[str, Emitter]] = {
 _EMITTERS = {
     (name, kind): emitter for name, table in _BY_KINDS.items() for kinds, emitter in table.items() for kind in kinds
 }
+OPERATIONS = "cast", "where", *_BY_KINDS
