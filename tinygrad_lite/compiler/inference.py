@@ -54,6 +54,11 @@ def _overflows(sample: Any, dtype: DType) -> bool:
     return not np.iinfo(dtype).min <= sample <= np.iinfo(dtype).max
 
 
+def has_rule(primitive: Primitive) -> bool:
+    """Whether `infer` knows the type of the result."""
+    return primitive.kind == "view" or primitive in _RULES
+
+
 def infer(primitive: Primitive, operands: Sequence[Symbolic], options: dict[str, Any]) -> Type | None:
     """The result's shape and dtype, or None if only running the primitive can tell."""
     if primitive.kind == "view":

@@ -1,5 +1,6 @@
 """Builds a graph from the operations applied to symbolic arrays."""
 
+import functools
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NoReturn
@@ -81,6 +82,8 @@ class Recorder:
             return self.symbolic(primitive.definition(*operands, **options))
         if inference.is_typed_elementwise(primitive):
             return self._apply_elementwise(primitive, operands, options)
+        if not inference.has_rule(primitive) and any(numbers := tuple(map(inference.is_weak, operands))):
+            primitive = _taking_numbers(primitive, numbers)
         arrays = simplify.prepared(primitive, [self.symbolic(operand) for operand in operands], options)
         shape, dtype = inference.infer(primitive, arrays, options) or self._try_out(primitive, arrays, options)
         if primitive.kind == "view" and arrays[0].node.primitive is LITERAL:
@@ -169,6 +172,17 @@ class Recorder:
         if result.dtype.kind not in "biuf":
             self.refuse(f"{primitive.name} returns {result.dtype}, but compiled code holds real numbers and booleans.")
         return result.shape, result.dtype
+
+
+@functools.lru_cache(maxsize=256)
+def _taking_numbers(primitive: Primitive, numbers: tuple[bool, ...]) -> Primitive:
+    """A host call gets arrays. This one hands the marked operands on as Python numbers, which promote differently."""
+
+    def forward(*arrays: Array, **options: Any) -> Value:
+        operands = [each.item() if is_number else each for each, is_number in zip(arrays, numbers, strict=True)]
+        return primitive.forward(*operands, **options)
+
+    return Primitive(primitive.name, forward, listed=False)
 
 
 def _without_repeats(array: Array) -> Array:
