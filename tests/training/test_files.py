@@ -161,7 +161,7 @@ def test_pytorch_loads_our_weights(path):
 
 def test_a_checkpoint_of_format_1_always_opens(path):
     """Never write this file again. It holds two epochs of this very call, from a weight of 0 and a bias of 0."""
-    path.write_bytes(Path(__file__).with_name("format_1.safetensors").read_bytes())
+    path.write_bytes(Path(__file__).with_name("format_1").joinpath("two_epochs.safetensors").read_bytes())
     model = nn.Dense(1, 1)
     tl.load(path, model)
     assert (model.weight.item(), model.bias.item()) == (1.25, 0.625)
