@@ -250,3 +250,17 @@ def test_large_arrays_that_the_step_picks_from_train_like_any_other(dtype, compi
 
     for picked, copied in zip(train(x), train(np.asfortranarray(x)), strict=True):
         np.testing.assert_allclose(picked, copied, rtol=1e-5, atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:fit runs eagerly")
+@pytest.mark.parametrize("epochs", [1, 2])
+@pytest.mark.parametrize("last_step", [tl.relu, lambda x: x if x.sum() > 0 else -x], ids=["traced", "branching"])
+def test_eager_validation_needs_no_more_memory_than_training(last_step, epochs):
+    model = nn.Sequential(nn.Dense(1, 2), lambda x: tl.softmax(x @ x.mT).mean(axis=1), nn.Dense(256, 3), last_step)
+    x, y = np.ones((64, 256, 1), np.float32), np.zeros(64, int)
+
+    def train(**options):
+        fit(model, x[:4], y[:4], batch_size=2, epochs=epochs, compile=False, **options)
+
+    train(validation_data=(x[:1], y[:1]))  # This loads what is loaded on first use.
+    assert peak_bytes(lambda: train(validation_data=(x, y))) < 1.2 * peak_bytes(train)

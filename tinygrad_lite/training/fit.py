@@ -75,8 +75,9 @@ def fit(
         # Not a fresh draw, or a second call would validate on rows that the first has trained on.
         data, validation = data.split(validation_split, read(stream.origin).item() if shuffle else None)
     data = data.weighted(class_weight, objective.ignored_label)
-    evaluator = None if validation is None else Evaluator(model, validation, objective, named, passes=epochs)
-    loop = Loop(trainer, data, _batch_size(batch_size, data, optimizer), shuffle, evaluator, listeners, file)
+    rows = _batch_size(batch_size, data, optimizer)
+    evaluator = None if validation is None else Evaluator(model, validation, objective, named, None, epochs, rows)
+    loop = Loop(trainer, data, rows, shuffle, evaluator, listeners, file)
     return loop.run(position, epochs, verbose)
 
 

@@ -96,6 +96,7 @@ class Evaluator:
         metrics: dict[str, Metric],
         batch_size: int | None = None,
         passes: int = 1,
+        safe_rows: int | None = None,
     ) -> None:
         with_prediction = bool(metrics)
 
@@ -104,7 +105,7 @@ class Evaluator:
             return objective.report(objective(prediction, y, ()), prediction, y, with_prediction)
 
         self._model, self._data, self._objective, self._metrics = model, data, objective, metrics
-        self._pass = Pass(step, batch_size, passes)
+        self._pass = Pass(step, batch_size, passes, safe_rows)
         self._modules, self.runner = model.modules(), self._pass.runner
 
     def refresh(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from tinygrad_lite.training.data import Arrays, Chunk, Data
 from tinygrad_lite.training.runner import Runner
 
-# Up to this many rows go through eagerly as one batch, without a look at the model.
+# Up to this many rows go through eagerly, without a look at the model.
 _FEW_ROWS = 256
 # With fewer rows than this, and fewer bytes to compute, compiling takes longer than it saves.
 _MANY_ROWS, _MANY_BYTES = 8192, 1 << 29
@@ -17,10 +17,16 @@ _ARRAY_BYTES, _FEWEST_ROWS, _USUAL_ROWS, _MOST_ROWS = 512 * 1024, 16, 512, 2048
 
 
 class Pass:
-    """Runs `step` on each batch. It expects to go through the data about `passes` times."""
+    """Runs `step` on each batch. It expects to go through the data about `passes` times.
 
-    def __init__(self, step: Callable[..., Any], batch_size: int | None, passes: int = 1) -> None:
+    `safe_rows` are known to fit in memory. A batch has more only if the step has been measured, and is small.
+    """
+
+    def __init__(
+        self, step: Callable[..., Any], batch_size: int | None, passes: int = 1, safe_rows: int | None = None
+    ) -> None:
         self.runner, self._passes = Runner(step, compile=None), passes
+        self._safe_rows = min(safe_rows or _FEW_ROWS, _FEW_ROWS)
         self._given = None if batch_size is None else checked_count(batch_size, "batch_size")
         self._suited: tuple[int, float] | None = None
 
@@ -52,13 +58,13 @@ class Pass:
     def _measured(self, data: Arrays) -> tuple[int, float]:
         """The rows for a batch, and the bytes that are computed for each."""
         if len(data) <= _FEW_ROWS and self._passes == 1:
-            return _FEW_ROWS, 0
+            return self._safe_rows, 0
         if self._suited is None:
             rows = min(len(data), _FEW_ROWS)
             if (workload := self.runner.workload(data.last(rows))) is None:
-                return _FEW_ROWS, 0
+                return self._safe_rows, 0
             cached, repaying = (rows * size // max(workload.largest, 1) for size in (_ARRAY_BYTES, workload.state))
-            size = max(_FEWEST_ROWS, min(cached, _USUAL_ROWS), min(repaying, _MOST_ROWS))
+            size = max(min(_FEWEST_ROWS, self._safe_rows), min(cached, _USUAL_ROWS), min(repaying, _MOST_ROWS))
             self._suited = 1 << size.bit_length() - 1, workload.total / rows
         return self._suited
 
