@@ -5,7 +5,8 @@ import pytest
 import tinygrad_lite as tl
 from tests.training.runs import Identity, fit, seeded_network
 from tinygrad_lite import losses, optim
-from tinygrad_lite.training.callbacks import EarlyStopping, ReduceLROnPlateau
+from tinygrad_lite.training.callbacks import Callback, EarlyStopping, ReduceLROnPlateau
+from tinygrad_lite.training.runner import Runner
 
 
 class Scripted:
@@ -91,3 +92,91 @@ def test_ctrl_c_leaves_the_best_weights():
     with pytest.raises(KeyboardInterrupt):
         climb([5, 2, 3, 1], [stopping := EarlyStopping(), interrupt], compile=False)
     assert stopping.model.offset.item() == 2
+
+
+def test_the_floor_holds_as_the_schedule_falls_further(compile):
+    model, callback = Identity(), ReduceLROnPlateau(factor=0.5, patience=1, min_delta=100, min_lr=0.1)
+    optimizer = optim.SGD(model.parameters(), lr=optim.schedules.exponential(2, 0.5))
+    fit(model, [0.0], [1000.0], loss=losses.mae, optimizer=optimizer, epochs=7, callbacks=callback, compile=compile)
+    assert model.offset.item() == pytest.approx(2 + 1 + 0.25 + 4 * 0.1)
+    optimizer.lr = 0.01
+    assert optimizer.lr == 0.01
+
+
+def four_steps_an_epoch(callbacks, **options):
+    model = Identity()
+    options = {"loss": losses.mae, "lr": 1, "batch_size": 1, "callbacks": callbacks} | options
+    return fit(model, [0.0] * 4, [100.0] * 4, **options), model.offset.item()
+
+
+def test_the_methods_of_keras_are_called_in_order(compile):
+    calls = []
+
+    class Recorder(Callback):
+        def on_train_begin(self, logs=None):
+            calls.append(("begin", logs, self.optimizer.lr))
+
+        def on_epoch_begin(self, epoch, logs=None):
+            calls.append(("epoch", epoch, logs))
+
+        def on_train_batch_end(self, batch, logs=None):
+            calls.append((batch, logs["loss"], logs["mae"], self.model.offset.item()))
+
+        def on_epoch_end(self, epoch, logs=None):
+            calls.append(("ended", epoch, logs["val_loss"]))
+
+        def on_train_end(self, logs=None):
+            calls.append(("end", logs["loss"], self.model.offset.item()))
+
+    options = {"epochs": 2, "metrics": "mae", "validation_data": ([0.0], [5.0]), "compile": compile}
+    four_steps_an_epoch([Recorder(), EarlyStopping()], **options)
+    assert calls == [
+        ("begin", {}, 1),
+        ("epoch", 0, {}),
+        *[(batch, 100 - batch / 2, 100 - batch / 2, batch + 1) for batch in range(4)],
+        ("ended", 0, 1),
+        ("epoch", 1, {}),
+        *[(batch, 96 - batch / 2, 96 - batch / 2, batch + 5) for batch in range(4)],
+        ("ended", 1, 3),
+        ("end", 94.5, 4),
+    ]
+
+
+def test_what_a_method_changes_counts_from_the_next_step(compile):
+    settings = {"slope": 1}
+
+    class Changing(Callback):
+        def on_epoch_begin(self, epoch, logs):
+            self.optimizer.learning_rate = 100**epoch
+
+        def on_train_batch_end(self, batch, logs):
+            settings["slope"] = (batch + 1) % 4 + 1
+
+    options = {"loss": lambda prediction, _: -settings["slope"] * prediction, "epochs": 2, "compile": compile}
+    assert four_steps_an_epoch(Changing(), **options)[1] == 101 * (1 + 2 + 3 + 4)
+
+
+@pytest.mark.parametrize(("method", "epochs", "height"), [("on_epoch_end", 2, 8), ("on_train_batch_end", 1, 2)])
+def test_stop_training_stops_this_run_only(compile, method, epochs, height):
+    stopping = Callback()
+    setattr(stopping, method, lambda number, logs: number == 1 and setattr(stopping.model, "stop_training", True))
+    history, reached = four_steps_an_epoch(stopping, epochs=5, compile=compile)
+    assert (history.epochs, reached) == (epochs, height)
+    assert fit(stopping.model, [0.0], [0.0], loss=losses.mae, epochs=3, compile=False).epochs == 3
+
+
+def test_a_method_that_would_never_be_called_is_refused():
+    class Testing(Callback):
+        def on_test_end(self, logs): ...
+
+    with pytest.raises(TypeError, match=r"Testing\.on_test_end would never be called.*on_epoch_end"):
+        four_steps_an_epoch(Testing())
+
+
+def test_only_a_callback_for_batches_has_them_run_one_by_one(monkeypatch):
+    sizes, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda self, chunk: sizes.append(chunk.batches) or run(self, chunk))
+    four_steps_an_epoch(callback := Callback(), compile=False)
+    callback.on_train_batch_end = lambda batch, logs: None
+    four_steps_an_epoch(callback, compile=False)
+    assert sizes == [4, 1, 1, 1, 1]

@@ -116,6 +116,8 @@ class Optimizer:
         for group in self.param_groups:
             group.lr = rate
 
+    learning_rate = lr  # Keras's name, which a callback would otherwise set to no effect.
+
     def add_param_group(self, settings: Mapping[str, Any]) -> None:
         """Start to update more parameters: `{"params": [...]}`, with any settings that differ for them."""
         if unknown := settings.keys() - self._defaults.keys() - {"params"}:
@@ -137,6 +139,8 @@ class Optimizer:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Overwrite the state: all of it or, with a ValueError, none."""
         cells = self.cells()
+        # Files of format 1 have no floors.
+        state = {f"group.{number}.floor": 0.0 for number in range(len(self.param_groups))} | dict(state)
         problems = [f"{name} is {'missing' if name in cells else 'unknown'}" for name in cells.keys() ^ state.keys()]
         problems += [
             f"{name} has shape {np.shape(state[name])}, not {peek(cell).shape}"

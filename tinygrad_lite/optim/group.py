@@ -29,7 +29,7 @@ class Group:
         self._bundle = Cell()  # What eager steps keep for speed. In a cell, `tl.jit` does not watch it.
         # The rate is a cell times the schedule, so that compiled code sees a new number without being compiled again.
         self.schedule: Callable[[Value], Value] | None = None
-        self.cells = {"scale": Cell(np.float64(1)), "scheduled": Cell(np.False_)}
+        self.cells = {"scale": Cell(np.float64(1)), "scheduled": Cell(np.False_), "floor": Cell(np.float64(0))}
         for name, value in {**settings, "params": params}.items():
             self[name] = value
         self.params = params
@@ -47,10 +47,12 @@ class Group:
             self.schedule = rate
         write(self.cells["scale"], np.float64(1 if callable(rate) else rate))
         write(self.cells["scheduled"], np.bool_(callable(rate)))
+        write(self.cells["floor"], np.float64(0))
 
-    def scale_lr(self, factor: float) -> None:
-        """Multiply the rate, or the whole schedule."""
+    def scale_lr(self, factor: float, floor: float = 0.0) -> None:
+        """Multiply the rate, or the whole schedule, which from now on goes no lower than `floor`."""
         write(self.cells["scale"], read(self.cells["scale"]) * factor)
+        write(self.cells["floor"], np.float64(floor))
 
     def at_this_step(self) -> Group:
         """The settings, with the learning rate worked out as `rate`."""
@@ -62,9 +64,8 @@ class Group:
         scale = read(self.cells["scale"])
         if self.schedule is None:
             return as_number(scale)
-        return as_number(
-            scale * np.where(read(self.cells["scheduled"]), self.schedule(as_number(read(self._steps))), 1)
-        )
+        factor = np.where(read(self.cells["scheduled"]), self.schedule(as_number(read(self._steps))), 1)
+        return as_number(np.maximum(scale * factor, read(self.cells["floor"])))
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"This optimizer has no setting {name!r}.")

@@ -1,4 +1,4 @@
-"""Things to do after each epoch of `fit`."""
+"""Things to do between the epochs and the steps of `fit`."""
 
 import inspect
 import math
@@ -18,17 +18,35 @@ _DIRECTIONS = {"min": ("loss", "mae", "mse", "error"), "max": ("accuracy", "r2",
 
 
 class Callback:
-    """Subclass this for a callback with state. One without can be a plain function `(epoch, logs)`."""
+    """Subclass this and define any of Keras's methods below. They can use `self.model` and `self.optimizer`.
+
+    To stop training, set `self.model.stop_training = True`. A plain function `(epoch, logs)` is a callback too.
+    """
 
     def start(self, model: Module, optimizer: Optimizer, names: list[str]) -> None:
-        """Called before the first epoch, with the names that the logs will have."""
+        """Called first of all, with the names that the logs will have."""
         self.model, self.optimizer = model, optimizer
 
+    def on_train_begin(self, logs: dict[str, float]) -> None:
+        """Called before the first epoch, and before a checkpoint is loaded. The logs are empty."""
+
+    def on_epoch_begin(self, epoch: int, logs: dict[str, float]) -> None:
+        """Called before each epoch, counting from 0. The logs are empty."""
+
+    def on_train_batch_end(self, batch: int, logs: dict[str, float]) -> None:
+        """Called after each step of an epoch, counting from 0, with the loss and the built-in metrics so far."""
+
+    def on_epoch_end(self, epoch: int, logs: dict[str, float]) -> None:
+        """Called after each epoch and its validation."""
+
     def __call__(self, epoch: int, logs: dict[str, float]) -> bool | None:
-        """Called after each epoch, counting from 0. Return True to stop training."""
+        """Called after `on_epoch_end`. Return True to stop training."""
 
     def finish(self) -> None:
         """Called after the last epoch, and at Ctrl-C."""
+
+    def on_train_end(self, logs: dict[str, float]) -> None:
+        """Called after every callback's `finish`, with the last epoch's logs."""
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """What a checkpoint must keep."""
@@ -143,7 +161,7 @@ class ReduceLROnPlateau(_Monitor):
             self._waited = 0
             for group in self.optimizer.param_groups:
                 if group.lr > self.min_lr:
-                    group.scale_lr(max(self.factor, self.min_lr / group.lr))
+                    group.scale_lr(max(self.factor, self.min_lr / group.lr), floor=self.min_lr)
 
 
 class Callbacks:
@@ -156,21 +174,63 @@ class Callbacks:
         for each in self._all:
             if not _is_listener(each):
                 raise TypeError(
-                    f"A callback is a function (epoch, logs) or an object like EarlyStopping(), not {each!r}."
+                    "A callback is a function (epoch, logs) or an instance of tl.callbacks.Callback, "
+                    f"such as EarlyStopping(), not {each!r}."
                 )
         self.stateful = [each for each in self._all if isinstance(each, Callback)]
         self.may_change_anything = any(type(each) not in (EarlyStopping, ReduceLROnPlateau) for each in self._all)
+        self._per_batch = [each for each in self.stateful if _defines(each, "on_train_batch_end")]
+        self._model = model
+        vars(model).pop("stop_training", None)  # An earlier run's.
         for each in self.stateful:
+            _check_methods(each)
             each.start(model, optimizer, names)
+        for each in self.stateful:
+            each.on_train_begin({})
 
-    def __call__(self, epoch: int, logs: dict[str, float]) -> bool:
-        """Call them all, and say whether any wants to stop. Other results than True, such as a count, mean nothing."""
-        answers = [each(epoch, logs) for each in self._all]
-        return any(answer is True or answer is np.True_ for answer in answers)
+    @property
+    def watch_batches(self) -> bool:
+        """Whether any needs `end_batch`. If none does, one native call takes many steps."""
+        return bool(self._per_batch)
 
-    def finish(self) -> None:
+    def begin_epoch(self, epoch: int) -> None:
+        for each in self.stateful:
+            each.on_epoch_begin(epoch, {})
+
+    def end_batch(self, batch: int, logs: dict[str, float]) -> bool:
+        """Say whether any wants to stop."""
+        for each in self._per_batch:
+            each.on_train_batch_end(batch, logs)
+        return self._is_told_to_stop()
+
+    def end_epoch(self, epoch: int, logs: dict[str, float]) -> bool:
+        """Say whether any wants to stop. Other results than True, such as a count, mean nothing."""
+        answers = []
+        for each in self._all:
+            if isinstance(each, Callback):
+                each.on_epoch_end(epoch, logs)
+            answers.append(each(epoch, logs))
+        return self._is_told_to_stop() or any(answer is True or answer is np.True_ for answer in answers)
+
+    def finish(self, logs: dict[str, float]) -> None:
         for each in self.stateful:
             each.finish()
+        for each in self.stateful:
+            each.on_train_end(logs)
+
+    def _is_told_to_stop(self) -> bool:
+        return bool(vars(self._model).get("stop_training"))
+
+
+def _defines(callback: Callback, method: str) -> bool:
+    return getattr(getattr(callback, method), "__func__", None) is not getattr(Callback, method)
+
+
+def _check_methods(callback: Callback) -> None:
+    known = [name for name in vars(Callback) if name.startswith("on_")]
+    for name in dir(callback):
+        if name.startswith("on_") and name not in known and callable(getattr(callback, name)):
+            raise TypeError(f"{type(callback).__name__}.{name} would never be called. Use one of: {', '.join(known)}.")
 
 
 def _is_listener(candidate: Any) -> bool:

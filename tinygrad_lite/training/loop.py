@@ -35,26 +35,44 @@ class Loop:
                     position.stopped = self._run_epoch(history, progress)
                     self.checkpoint.save(position)
         except KeyboardInterrupt:
-            self.callbacks.finish()
+            self._finish(history)
             raise
-        self.callbacks.finish()
+        self._finish(history)
         return history
 
     def _run_epoch(self, history: History, progress: Progress) -> bool:
         epoch, team = history.epochs, current_team.get()
-        logs = self.trainer.run_epoch(epoch, self.data, self.batch_size, self.shuffle, progress)
+        self.callbacks.begin_epoch(epoch)
+        if self.callbacks.may_change_anything:
+            team.synchronize()
+            self.trainer.refresh()
+        after_batch = self._end_batch if self.callbacks.watch_batches else None
+        logs = self.trainer.run_epoch(epoch, self.data, self.batch_size, self.shuffle, progress, after_batch)
         history.compiled = self.trainer.runner.compiles
-        if self.evaluator is not None:
-            self.evaluator.runner.compiles &= history.compiled
-            scores = self.evaluator(avoids_blas=self.trainer.runner.is_shared)
-            logs |= {f"val_{name}": value for name, value in scores.items()}
-        logs = team.agree(logs)
+        logs = team.agree(logs | self._validate())
         history.record(logs)
         progress.end_epoch(epoch + 1, logs)
-        stops = team.agree(self.callbacks(epoch, logs))
-        team.synchronize()
+        return _agreed(self.callbacks.end_epoch(epoch, logs))
+
+    def _end_batch(self, batch: int, logs: dict[str, float]) -> bool:
+        return _agreed(self.callbacks.end_batch(batch, logs))
+
+    def _validate(self) -> dict[str, float]:
+        if self.evaluator is None:
+            return {}
         if self.callbacks.may_change_anything:
-            self.trainer.refresh()
-            if self.evaluator is not None:
-                self.evaluator.refresh()
-        return stops
+            self.evaluator.refresh()
+        self.evaluator.runner.compiles &= self.trainer.runner.compiles
+        scores = self.evaluator(avoids_blas=self.trainer.runner.is_shared)
+        return {f"val_{name}": value for name, value in scores.items()}
+
+    def _finish(self, history: History) -> None:
+        self.callbacks.finish({name: values[-1] for name, values in history.items() if values})
+
+
+def _agreed(stops: bool) -> bool:
+    """After callbacks have run, what the first process decided and changed counts for all."""
+    team = current_team.get()
+    stops = team.agree(stops)
+    team.synchronize()
+    return stops

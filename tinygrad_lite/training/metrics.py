@@ -74,6 +74,11 @@ class Tally:
     def results(self) -> dict[str, float]:
         return {"loss": self.loss} | {name: _number(name, metric.result()) for name, metric in self._metrics.items()}
 
+    def running_results(self) -> dict[str, float]:
+        """Without the user's functions, which would go through all rows so far at each step."""
+        totals = {name: metric for name, metric in self._metrics.items() if not isinstance(metric, _Function)}
+        return {"loss": self.loss} | {name: metric.result() for name, metric in totals.items()}
+
 
 def _number(name: str, result: Any) -> float:
     if result is None or np.size(result) != 1:

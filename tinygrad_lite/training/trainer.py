@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from tinygrad_lite.autograd.modes import recording, switched
@@ -16,6 +16,9 @@ from tinygrad_lite.training.progress import Progress
 from tinygrad_lite.training.runner import Runner
 from tinygrad_lite.training.snapshot import Inventory, Snapshot
 from tinygrad_lite.training.team import current_team
+
+# Gets the number of a batch and the logs so far, and returns whether the epoch is to end there.
+type AfterBatch = Callable[[int, dict[str, float]], bool]
 
 
 class Trainer:
@@ -57,13 +60,22 @@ class Trainer:
         self._inventory = Inventory(self._model, self._optimizer)
         self.runner.retrace()
 
-    def run_epoch(self, epoch: int, data: Data, batch_size: int, shuffle: bool, progress: Progress) -> dict[str, float]:
+    def run_epoch(
+        self,
+        epoch: int,
+        data: Data,
+        batch_size: int,
+        shuffle: bool,
+        progress: Progress,
+        after_batch: AfterBatch | None = None,
+    ) -> dict[str, float]:
         """The loss and the metrics, each row's as of the step that used it."""
         good, tally = Snapshot(self._inventory), Tally(self._objective, self._metrics)
         earlier_columns = self._model.fitted_columns
         try:
             with switched(recording, True), in_mode(self._inventory.modules, training=True):
-                self._take_steps(self._chunks(data, batch_size, shuffle), tally, progress)
+                chunks = self._chunks(data, batch_size, shuffle)
+                self._take_steps(_one_by_one(chunks, tally, after_batch) if after_batch else chunks, tally, progress)
         except BaseException as error:
             self._recover(error, good, tally.batches, data)
             raise
@@ -108,6 +120,15 @@ class Trainer:
             "The weights from before that epoch are restored. Lower lr, scale the data or set clip_norm; "
             "tl.detect_anomaly() finds the op at fault."
         )
+
+
+def _one_by_one(chunks: Iterator[Chunk], tally: Tally, after_batch: AfterBatch) -> Iterator[Chunk]:
+    """Each batch as a chunk of its own. By the time that the next is asked for, the tally has its report."""
+    for chunk in chunks:
+        for batch in range(chunk.batches):
+            yield chunk.between(batch, batch + 1)
+            if after_batch(tally.batches - 1, tally.running_results()):
+                return
 
 
 def check_pairing(model: Module, optimizer: Optimizer) -> None:
