@@ -86,7 +86,7 @@ def main():
     if not options.prompt or options.temperature < 0:
         parser.error("pass a prompt that is not empty, and a temperature of at least 0")
     folder = folder_of(options.model)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     tokens = tokenizer.encode(options.prompt).ids
     sys.stdout.reconfigure(errors="replace")  # The terminal may lack some of the characters.
     print(tokenizer.decode(continued(load(folder), tokens, options.length, options.temperature)))
