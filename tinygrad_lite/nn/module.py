@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tinygrad_lite.autograd.modes import no_grad
+from tinygrad_lite.autograd.operands import FLOAT32
 from tinygrad_lite.autograd.tensor import Tensor, convert, is_leaf
 from tinygrad_lite.errors import ShapeError
+from tinygrad_lite.nn.inputs import widened
 from tinygrad_lite.nn.summary import Summary, listener
 
 
@@ -65,7 +67,11 @@ class Module:
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         try:
-            output = self.forward(*inputs, **options)
+            if len(inputs) == 1 and not options:  # Every layer passes through here, so the usual case is kept short.
+                x = inputs[0]
+                output = self.forward(x if type(x) is Tensor and x._value.dtype is FLOAT32 else widened(x))
+            else:
+                output = self.forward(*map(widened, inputs), **{name: widened(x) for name, x in options.items()})
         except ShapeError as error:
             error._passed_through(self, {id(module): name for name, module in self.named_modules()})
             raise
