@@ -1,13 +1,15 @@
 """tl.random draws from the right distributions, the same in both modes."""
 
 import math
+import multiprocessing
+import sys
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import tinygrad_lite as tl
-from tinygrad_lite import random
+from tinygrad_lite import nn, random
 from tinygrad_lite.testing import gradcheck
 
 COUNT = 20_000
@@ -200,3 +202,42 @@ def test_shuffle_works_in_place_and_follows_the_seed(container):
 def test_bad_arguments_are_refused(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def in_a_fork(function):
+    context = multiprocessing.get_context("fork")
+    receiver, sender = context.Pipe(duplex=False)
+    child = context.Process(target=lambda: sender.send(function()))
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    return receiver.recv()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork.")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+class TestForks:
+    @pytest.mark.parametrize("wrapper", [lambda function: function, tl.jit], ids=["eager", "compiled"])
+    def test_each_child_has_its_own_stream_which_a_seed_repeats(self, wrapper):
+        draw = wrapper(lambda: random.random(20, np.float64))
+
+        def numbers():
+            return [*draw().numpy(), *nn.Dense(2, 2).weight.numpy().ravel()]
+
+        def family(seed):
+            tl.seed(seed)
+            first = numbers()
+            children = [in_a_fork(numbers) for _ in range(3)]
+            return np.array([first, *children, in_a_fork(lambda: in_a_fork(numbers)), numbers(), in_a_fork(numbers)])
+
+        drawn = family(1)
+        assert len(np.unique(drawn)) == drawn.size
+        np.testing.assert_array_equal(family(1), drawn)
+        assert not np.isin(family(2), drawn).any()
+
+    def test_a_fork_leaves_the_parent_alone_and_a_child_may_seed_itself(self):
+        def seeded():
+            tl.seed(0)
+            return random.random().item()
+
+        assert in_a_fork(seeded) == random.random().item()

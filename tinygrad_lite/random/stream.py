@@ -7,6 +7,8 @@ code draw the same numbers. It is not for cryptography.
 import math
 import operator
 import os
+import threading
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.shapes import as_shape
-from tinygrad_lite.state import Cell, read, write
+from tinygrad_lite.state import Cell, active_tracer, peek, read, store, write
 
 _STRIDE = 0x9E3779B97F4A7C15  # 2⁶⁴ divided by the golden ratio.
 
@@ -23,12 +25,17 @@ _STRIDE = 0x9E3779B97F4A7C15  # 2⁶⁴ divided by the golden ratio.
 counter = Cell(np.frombuffer(os.urandom(8), np.uint64))
 # Where the stream began. It decides what must stay the same however many numbers have been drawn since.
 origin = Cell(read(counter))
+# How many children were forked at each position of the stream, since the last `seed`.
+_forks: Counter[int] = Counter()
+_fork_lock = threading.Lock()
 
 
 def seed(n: int) -> None:
     """Restart the stream behind initial weights, shuffling, validation splits, dropout and `tl.random`."""
     for cell in (counter, origin):
         write(cell, _scramble(np.array([operator.index(n) % 2**64], np.uint64)))
+    if active_tracer.get() is None:  # A trace may change only cells.
+        _forks.clear()
 
 
 def numpy_generator() -> np.random.Generator:
@@ -88,3 +95,22 @@ def _scramble(bits: Value) -> Value:
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return bits ^ (bits >> 31)
+
+
+def _count_fork() -> None:
+    _fork_lock.acquire()
+    _forks[peek(counter).item()] += 1
+
+
+def _split_stream() -> None:
+    """Move a child to a place of its own, which follows from its parent's and from how many siblings came before.
+
+    The parent's stream stays as it is, and so does `origin`: all hold out the same rows for validation.
+    """
+    position = peek(counter)
+    store(counter, _scramble(_scramble(position) + _forks[position.item()]))
+    _fork_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork, after_in_parent=_fork_lock.release, after_in_child=_split_stream)
