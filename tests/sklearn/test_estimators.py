@@ -243,3 +243,23 @@ def test_without_scikit_learn_the_error_says_how_to_install_it():
     script = "import sys; sys.modules['sklearn'] = None; import tinygrad_lite.sklearn"
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "pip install" in result.stderr and "[sklearn]" in result.stderr
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("scales", "tol", "error"),
+    [((1, 1e-3), 1e-12, 1e-6), ((1, 1e-7), 1e-14, 1e-6), ((1, 1e-3), 1e-4, 0.05), ((1e6, 1), 1e-4, 1e-3)],
+    ids=str,
+)
+def test_lbfgs_finds_the_weights_of_badly_scaled_columns(kind, scales, tol, error):
+    x = np.random.default_rng(0).normal(size=(200, 2)) * scales
+    estimator = regressor(hidden_layer_sizes=(), solver="lbfgs", alpha=0, tol=tol).fit(kind(x), x @ [1, 2])
+    np.testing.assert_allclose(estimator.coefs_[0].ravel(), [1, 2], atol=error)
+
+
+def test_lbfgs_penalises_the_weights_and_not_their_rescaled_values():
+    x = np.random.default_rng(0).normal(size=(200, 3)) * [100, 0.01, 0]
+    y, centered = x @ [1, 2, 3], x - x.mean(axis=0)
+    estimator = regressor(hidden_layer_sizes=(), solver="lbfgs", alpha=0.02, tol=1e-10, max_iter=99).fit(x, y)
+    ridge = np.linalg.solve(centered.T @ centered + 0.02 * np.eye(3), centered.T @ y)
+    np.testing.assert_allclose(estimator.coefs_[0].ravel(), ridge, atol=1e-5)

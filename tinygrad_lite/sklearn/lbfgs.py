@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import scipy.optimize
+from scipy.sparse import issparse
 from sklearn.exceptions import ConvergenceWarning
 
 from tinygrad_lite.autograd.modes import recording, switched
@@ -13,6 +14,11 @@ from tinygrad_lite.jit.function import jit
 from tinygrad_lite.sklearn.network import Network, Rows
 from tinygrad_lite.training.tables import Array
 
+# SciPy also stops once the cost falls by less than this in a step.
+_SMALLEST_GAIN = 1e7 * np.finfo(np.float64).eps
+# A column whose largest value lies in this range is left as it is, and so takes scikit-learn's path.
+_WELL_SCALED = 0.5, 32.0
+
 
 def minimize(network: Network, rows: Rows, max_iter: int, max_fun: int, tol: float) -> tuple[float, int]:
     """Leave the network at a minimum over all rows, and return the cost there and the number of iterations."""
@@ -20,9 +26,11 @@ def minimize(network: Network, rows: Rows, max_iter: int, max_fun: int, tol: flo
     ends = np.cumsum([parameter.size for parameter in parameters])
     inputs, targets = rows.inputs_and_targets(network.dtype)
     x, y = Tensor(inputs), [Tensor(each) for each in targets]
+    scales = np.ones(ends[-1])
+    scales[: ends[0]] = np.tile(_column_scales(rows, network.alpha.item()), len(parameters[0]))
 
     def move_to(point: Array) -> None:
-        for parameter, values in zip(parameters, np.split(point, ends[:-1]), strict=True):
+        for parameter, values in zip(parameters, np.split(point / scales, ends[:-1]), strict=True):
             parameter.assign(values.reshape(parameter.shape))
 
     @jit
@@ -36,10 +44,11 @@ def minimize(network: Network, rows: Rows, max_iter: int, max_fun: int, tol: flo
         move_to(point)
         with switched(recording, True):
             cost, gradient = differentiate()
-        return cost.item(), gradient.numpy().astype(np.float64)
+        return cost.item(), gradient.numpy() / scales
 
-    options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol}
-    start = _flat(parameters).numpy()
+    # Near a minimum the gain goes as the square of the gradient, so this keeps a small `tol` from being overruled.
+    options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol, "ftol": min(_SMALLEST_GAIN, tol**2)}
+    start = _flat(parameters).numpy() * scales
     result = scipy.optimize.minimize(cost_and_gradient, start, method="L-BFGS-B", jac=True, options=options)
     if not np.isfinite(result.fun):
         raise FloatingPointError("The cost is not finite.")
@@ -48,6 +57,13 @@ def minimize(network: Network, rows: Rows, max_iter: int, max_fun: int, tol: flo
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     move_to(result.x)
     return network.reported_cost(network(x), y).item(), min(result.nit, max_iter)
+
+
+def _column_scales(rows: Rows, alpha: float) -> Array:
+    """A diagonal preconditioner for the first layer. Without it, the weights of small columns would seem converged."""
+    largest, smallest = [each.toarray().ravel() if issparse(each) else each for each in (rows.x.max(0), rows.x.min(0))]
+    sizes = np.hypot(np.maximum(largest, -smallest), np.sqrt(alpha / len(rows.y)))  # The penalty adds curvature too.
+    return np.where((sizes == 0) | (sizes == np.clip(sizes, *_WELL_SCALED)), 1.0, sizes)
 
 
 def _flat(tensors: list[Any]) -> Any:
