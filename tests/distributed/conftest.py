@@ -17,7 +17,7 @@ def mpiexec():
 
     def run(*arguments, folder, ranks=2):
         command = [LAUNCHER, "-n", str(ranks), sys.executable, "-W", "error", *arguments]
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1", "MPIEXEC_TIMEOUT": "120"}
+        environment = os.environ | {"MPIEXEC_TIMEOUT": "120"}
         environment.pop("OMP_NUM_THREADS", None)
         result = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=environment)
         assert "TIMED OUT" not in result.stdout + result.stderr

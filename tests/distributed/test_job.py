@@ -57,9 +57,13 @@ def test_a_compiled_step_has_one_all_reduce_in_the_models_dtype(job):
 
 def test_ranks_on_one_machine_share_its_cores(job, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    script = "from tinygrad_lite.compiler import threads; say(threads.get_num_threads())"
-    alone = int(subprocess.check_output([sys.executable, "-c", PRELUDE + script]))
-    assert lines(job(script)) == [str(max(1, alone // 2))] * 2
+    script = """
+        from threadpoolctl import threadpool_info
+        say(tl.get_num_threads(), *[each["num_threads"] for each in threadpool_info()])
+    """
+    alone = subprocess.check_output([sys.executable, "-c", PRELUDE + textwrap.dedent(script)]).split()
+    share = max(1, int(alone[0]) // 2)
+    assert lines(job(script)) == [" ".join(str(min(share, int(count))) for count in alone)] * 2
 
 
 def test_only_the_first_rank_prints_and_saves_and_all_resume_from_its_file(job, tmp_path):

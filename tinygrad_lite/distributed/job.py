@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from mpi4py import MPI
 from mpi4py.util import pkl5
+from threadpoolctl import ThreadpoolController
 
 from tinygrad_lite.compiler.threads import get_num_threads
 
@@ -75,7 +76,12 @@ def _share_out_cores() -> None:
     """Ranks that each started a thread for every core of their machine would spend their time waiting for a turn."""
     place = MPI.Get_processor_name(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     neighbours = world.allgather(place).count(place)
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, get_num_threads() // neighbours)))
+    if "OMP_NUM_THREADS" not in os.environ:
+        share = max(1, get_num_threads() // neighbours)
+        os.environ["OMP_NUM_THREADS"] = str(share)
+        # A BLAS or OpenMP library reads the variable only as it loads, which NumPy's already has.
+        for library in ThreadpoolController().lib_controllers:
+            library.set_num_threads(min(share, library.num_threads))
 
 
 if size > 1:
