@@ -9,8 +9,29 @@ Python code never mutates an array in a cell; it puts a new one there. Native co
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
+from threading import Thread, current_thread
 from typing import Any, Protocol
+
+
+class Mode[Setting]:
+    """A context variable that holds only in the thread that set it, even where a thread inherits a context."""
+
+    __slots__ = ("_default", "_variable")
+
+    def __init__(self, name: str, default: Setting) -> None:
+        self._default = default
+        self._variable: ContextVar[tuple[Thread, Setting] | None] = ContextVar(name, default=None)
+
+    def get(self) -> Setting:
+        found = self._variable.get()
+        return self._default if found is None or found[0] is not current_thread() else found[1]
+
+    def set(self, setting: Setting) -> Token[Any]:
+        return self._variable.set((current_thread(), setting))
+
+    def reset(self, token: Token[Any]) -> None:
+        self._variable.reset(token)
 
 
 class Loop(Protocol):
@@ -52,7 +73,7 @@ class Revision:
         self.latest = object()
 
 
-active_tracer: ContextVar[Tracer | None] = ContextVar("active_tracer", default=None)
+active_tracer: Mode[Tracer | None] = Mode("active_tracer", default=None)
 revision = Revision()
 
 

@@ -6,7 +6,6 @@ arises, followed through the operations that spread it, and reported only if it 
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from tinygrad_lite.autograd.graph import Node
 from tinygrad_lite.errors import Line, user_line
 from tinygrad_lite.ops import arithmetic, chain_rule, indexing, reductions
 from tinygrad_lite.ops.primitive import Primitive, Value
+from tinygrad_lite.state import Mode
 
 # The operations that choose among values, and so can leave a bad one behind on purpose.
 _CHOOSERS = {arithmetic.select, chain_rule.chained, chain_rule.chain_over, arithmetic.maximum, arithmetic.minimum}
@@ -97,7 +97,7 @@ class BackwardWatch:
                 raise FloatingPointError(self._messages.get(node, unblamed))
 
 
-forward_watch: ContextVar[ForwardWatch | None] = ContextVar("forward_watch", default=None)
+forward_watch: Mode[ForwardWatch | None] = Mode("forward_watch", default=None)
 
 
 @contextmanager

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from contextvars import ContextVar
 
 from tinygrad_lite.autograd import anomaly
+from tinygrad_lite.state import Mode
 
-recording = ContextVar("recording", default=True)
-detecting_anomalies = ContextVar("detecting_anomalies", default=False)
+recording = Mode("recording", default=True)
+detecting_anomalies = Mode("detecting_anomalies", default=False)
 # True while `tl.grad` or one of its kin runs the function that it differentiates.
-differentiating = ContextVar("differentiating", default=False)
+differentiating = Mode("differentiating", default=False)
 
 
 @contextmanager
-def switched(switch: ContextVar[bool], on: bool) -> Iterator[None]:
+def switched(switch: Mode[bool], on: bool) -> Iterator[None]:
     """Set a switch for the length of a `with` block or a decorated function."""
     token = switch.set(on)
     try:

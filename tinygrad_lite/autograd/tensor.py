@@ -214,7 +214,10 @@ class Tensor(Conversions):
         if has_parent and primitive.differentiable and recording.get():
             is_unrecorded = UNRECORDED in parents and {*parents} <= {None, UNRECORDED}  # All come from compiled code.
             node = UNRECORDED if is_unrecorded else Node(primitive, values, options, parents, result)
-        tensor = wrap(result, node)
+        tensor = object.__new__(Tensor)  # As `wrap` does.
+        tensor._value, tensor._node, tensor._birthplace = result, node, tracer
+        tensor._gradient = tensor._logits = None
+        tensor._private = tensor._is_leaf = False
 
         # Reshaped or cast probabilities keep their logits, which a cross-entropy works from.
         if self._logits is not None and (primitive.kind == "view" or primitive is arithmetic.cast):

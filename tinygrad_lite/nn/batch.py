@@ -1,10 +1,9 @@
 """What layers need to know about the whole batch, of which a process may hold only some rows."""
 
-from contextvars import ContextVar
-
 from tinygrad_lite import random
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.ops.primitive import Shape, Value
+from tinygrad_lite.state import Mode
 
 
 class Batch:
@@ -23,4 +22,4 @@ class Batch:
         return random.random(shape)
 
 
-current_batch = ContextVar("current_batch", default=Batch())  # noqa: B039  # It has no state.
+current_batch = Mode("current_batch", default=Batch())

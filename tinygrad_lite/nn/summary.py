@@ -1,12 +1,12 @@
 """The table that `Module.summary` returns."""
 
-from contextvars import ContextVar
 from typing import Any
 
 from tinygrad_lite import trees
+from tinygrad_lite.state import Mode
 
 # While a summary is made, each Module leaves its output here, under its id.
-listener: ContextVar[dict[int, Any] | None] = ContextVar("listener", default=None)
+listener: Mode[dict[int, Any] | None] = Mode("listener", default=None)
 
 
 class Summary(str):
