@@ -202,3 +202,26 @@ def test_against_pytorch(run):
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def _nested(x):
+    return np.sum((tl.grad(lambda y: np.sum(y * y * x))(np.ones(2)) - 1) ** 2)
+
+
+def test_nested_transforms_of_arrays_give_arrays_that_scipy_takes(run):
+    optimize = pytest.importorskip("scipy.optimize")
+    value, gradient = run(tl.value_and_grad(_nested), np.ones(2))
+    assert (type(gradient), float(value), gradient.tolist()) == (np.ndarray, 2, [4, 4])
+    best = optimize.minimize(lambda x: run(tl.value_and_grad(_nested), x), np.ones(2), jac=True, method="L-BFGS-B")
+    np.testing.assert_allclose(best.x, 0.5)
+
+
+def test_a_weight_made_within_a_transform_still_gets_its_gradient():
+    made = []
+
+    def f(x):
+        made.append(tl.Tensor(3.0, requires_grad=True))
+        return made[0] ** 2 * x
+
+    tl.grad(f)(5.0).backward()
+    assert made[0].grad.item() == 6

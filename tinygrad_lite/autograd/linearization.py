@@ -132,7 +132,7 @@ def _split(result: Any) -> tuple[Any, Any]:
 
 
 def _dependents(variables: Sequence[Node | None], roots: Sequence[Node | None], start: Node) -> tuple[set[Any], bool]:
-    """The nodes on the way from the variables to the roots, and whether the roots depend on any other node too."""
+    """The nodes on the way from the variables to the roots, and whether any other node needs a gradient from them."""
     found, stack = set(), list(roots)
     while stack:
         node = stack.pop()
@@ -146,4 +146,6 @@ def _dependents(variables: Sequence[Node | None], roots: Sequence[Node | None], 
     for node in oldest_first(found):
         if not within.isdisjoint(node.parents):
             within.add(node)
-    return within, not found <= within
+    # The variables of a transform that began and ended within this one need no gradient any more.
+    others = [node for node in found - within if node.age > start.age or node.sink is not None]
+    return within, bool(others)
