@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import tinygrad_lite as tl
-from tests.ops.comparing import as_numpy
+from tests.ops.comparing import as_numpy, assert_same
 from tinygrad_lite.testing import gradcheck
 
 INF, NAN = np.inf, np.nan
@@ -169,6 +169,28 @@ def _nearest_rotation(a):
 )
 def test_a_gradient_through_the_vectors_of_a_repeated_value_is_nan_and_not_a_wrong_zero(f, mode):
     assert np.isnan(as_numpy(mode(tl.grad(lambda a: f(a)[1, 0]))(np.eye(2)))[1, 0])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("f", [_matrix_exponential, _nearest_rotation])
+def test_values_that_differ_only_by_rounding_count_as_repeated(f, dtype, mode):
+    basis = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4))).Q
+    a = (basis * [1, 2, 2, 3] @ basis.T).astype(dtype)
+    assert np.isnan(mode(tl.grad(lambda a: f(a)[1, 0]))(a)[1, 0])
+
+
+def test_the_vector_of_a_singular_value_that_is_mere_rounding_has_no_gradient(mode):
+    a = np.outer([0.1, 0.7, 0.3], [0.3, 0.9])
+    assert np.isnan(mode(tl.grad(lambda a: np.linalg.svd(a, False).U[0, 1]))(a)).all()
+    assert np.isfinite(mode(tl.grad(lambda a: np.linalg.svd(a, False).U[0, 0]))(a)).all()
+
+
+@pytest.mark.parametrize(
+    "f", [lambda a: np.linalg.eigh(a, "U"), np.linalg.eigh, lambda a: np.linalg.svd(a, hermitian=True)]
+)
+def test_vectors_have_numpys_signs(f, mode):
+    a = np.random.default_rng(0).normal(size=(5, 4, 4))
+    assert_same(mode(f)(tl.Tensor(a)), f(a), 1e-12)
 
 
 @pytest.mark.parametrize("vector", [lambda a: np.linalg.eigh(a)[1][:, 2], lambda a: np.linalg.svd(a)[0][:, 0]])

@@ -9,15 +9,22 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.linalg._linalg import EighResult, QRResult, SVDResult  # NumPy returns these but does not export them.
 
 from tinygrad_lite.ops import reductions
-from tinygrad_lite.ops.arithmetic import as_inexact, select
+from tinygrad_lite.ops.arithmetic import as_inexact, select, stop_gradient
 from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.indexing import sliced
 from tinygrad_lite.ops.matrices import diagonal_matrices, mirrored, tril
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements
 from tinygrad_lite.ops.shapes import concatenate, reshaped
+
+# NumPy returns these types but does not export them.
+EighResult, QRResult, SVDResult, SlogdetResult = [
+    type(factorize(np.empty((0, 1, 1))))
+    for factorize in (np.linalg.eigh, np.linalg.qr, np.linalg.svd, np.linalg.slogdet)
+]
+# Eigenvalues and singular values are known to within this many rounding errors of the largest one.
+_ROUNDING_ERRORS = 16
 
 
 def as_matrices(a: Value, name: str, *, square: bool = False) -> Value:
@@ -55,6 +62,12 @@ def _qr_factors(packed: Value, a: Value, full: bool) -> list[Value]:
     return _unpack(packed, (m, k), (k, n))
 
 
+def _resolution(values: Value) -> Value:
+    """The distance below which two eigenvalues or singular values may differ by rounding alone."""
+    largest = reductions.max(abs(stop_gradient(values)), -1, keepdims=True, initial=0)
+    return largest[..., None] * float(_ROUNDING_ERRORS * np.finfo(values.dtype).eps)
+
+
 def _over_gaps(numerators: Value, values: Value, *g_vectors: Value) -> Value:
     """numerators[i, j] / (values[j] - values[i]), with 0 on the diagonal.
 
@@ -62,7 +75,7 @@ def _over_gaps(numerators: Value, values: Value, *g_vectors: Value) -> Value:
     """
     gaps = select(np.eye(values.shape[-1], dtype=bool), np.inf, values[..., None, :] - values[..., None])
     used = functools.reduce(operator.or_, [reductions.any(g, -2, keepdims=True) for g in g_vectors])
-    undefined = (gaps == 0) & (used | used.mT)
+    undefined = (abs(gaps) <= _resolution(values)) & (used | used.mT)
     return chain_over(numerators, gaps) * select(undefined, gaps.dtype.type(np.nan), gaps.dtype.type(1))
 
 
@@ -79,7 +92,7 @@ def _through_cholesky(g: Value, lower: Value, a: Value) -> Value:
     return np.linalg.solve(lower.mT, np.linalg.solve(lower.mT, inner).mT)
 
 
-def _through_eigh(g: Value, y: Value, a: Value) -> Value:
+def _through_eigh(g: Value, y: Value, a: Value, triangle: str) -> Value:
     """Only the vectors' part of `g` counts: the values are read through `eigenvalues`."""
     vectors, g_vectors = _eigenvectors(y, a), _eigenvectors(g, a)
     turn = vectors.mT @ g_vectors
@@ -99,18 +112,20 @@ def _through_eigenvalues(g: Value, y: Value, a: Value, packed: Value) -> Value:
     return (vectors * g[..., None, :]) @ vectors.mT
 
 
-def _through_svd(g: Value, y: Value, a: Value, full: bool) -> Value:
+def _through_svd(g: Value, y: Value, a: Value, full: bool, hermitian: bool) -> Value:
     (u, s, vh), (g_u, g_s, g_vh) = _svd_factors(y, a, full), _svd_factors(g, a, full)
     (u, g_u), (v, g_v) = _leading_columns(u, g_u, s.shape[-1]), _leading_columns(vh.mT, g_vh.mT, s.shape[-1])
     left, right, row = u.mT @ g_u, v.mT @ g_v, s[..., None, :]
-    turns = _over_gaps((left - left.mT) * row + row.mT * (right - right.mT), s * s, g_u, g_v)
+    turns = chain_over((left - left.mT) * row + row.mT * (right - right.mT), row + row.mT)
+    turns = _over_gaps(turns, s, g_u, g_v)
     result = u @ (diagonal_matrices(g_s) + turns) @ v.mT
-    # The longer singular vectors can also leave the space that they span.
+    # The longer singular vectors can also leave the space that they span. That of a value of 0 is arbitrary.
+    if a.shape[-2] == a.shape[-1]:
+        return result
+    inverses = select(row <= _resolution(s), np.nan, 1 / row)
     if a.shape[-2] > a.shape[-1]:
-        return result + chain(g_u - u @ left, 1 / row) @ v.mT
-    if a.shape[-2] < a.shape[-1]:
-        return result + u @ chain(g_v - v @ right, 1 / row).mT
-    return result
+        return result + chain(g_u - u @ left, inverses) @ v.mT
+    return result + u @ chain(g_v - v @ right, inverses).mT
 
 
 def _through_qr(g: Value, y: Value, a: Value, full: bool) -> Value:
@@ -123,12 +138,14 @@ def _through_qr(g: Value, y: Value, a: Value, full: bool) -> Value:
     return concatenate([np.linalg.solve(square, scaled.mT).mT, q @ g_rest], -1)
 
 
-# The first two take symmetric matrices.
+# The first two take symmetric matrices. The signs of the eigenvectors depend on the triangle that LAPACK reads.
 cholesky_factor = Primitive("cholesky", np.linalg.cholesky, _through_cholesky)
-packed_eigh = Primitive("eigh", lambda a: pack(np.linalg.eigh(a), a.shape[:-2]), _through_eigh)
+packed_eigh = Primitive("eigh", lambda a, triangle: pack(np.linalg.eigh(a, triangle), a.shape[:-2]), _through_eigh)
 # Their gradient goes straight to the matrix, which spares most of the work unless the vectors are used too.
 eigenvalues = Primitive("eigenvalues", _eigenvalues, _through_eigenvalues, definition=_eigenvalues)
-packed_svd = Primitive("svd", lambda a, full: pack(np.linalg.svd(a, full), a.shape[:-2]), _through_svd)
+packed_svd = Primitive(
+    "svd", lambda a, full, hermitian: pack(np.linalg.svd(a, full, True, hermitian), a.shape[:-2]), _through_svd
+)
 packed_qr = Primitive(
     "qr", lambda a, full: pack(np.linalg.qr(a, "complete" if full else "reduced"), a.shape[:-2]), _through_qr
 )
@@ -145,7 +162,7 @@ def eigh(a: Value, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}.")
     a = mirrored(as_matrices(a, "eigh", square=True), UPLO.upper() == "U")
-    packed = packed_eigh(a)
+    packed = packed_eigh(a, triangle=UPLO.upper())
     return EighResult(eigenvalues(a, packed), _eigenvectors(packed, a))
 
 
@@ -158,7 +175,8 @@ def eigvalsh(a: Value, UPLO: str = "L") -> Value:
 def svd(a: Value, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     a = as_matrices(a, "svd", square=hermitian)
     full = full_matrices and compute_uv
-    factors = SVDResult(*_svd_factors(packed_svd(mirrored(a) if hermitian else a, full=full), a, full))
+    packed = packed_svd(mirrored(a) if hermitian else a, full=full, hermitian=hermitian)
+    factors = SVDResult(*_svd_factors(packed, a, full))
     return factors if compute_uv else factors.S
 
 

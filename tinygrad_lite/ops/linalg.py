@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.linalg._linalg import SlogdetResult
 
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import as_inexact, astype, select, stop_gradient
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.einsum import einsum
-from tinygrad_lite.ops.factorizations import as_matrices, pack, svdvals
+from tinygrad_lite.ops.factorizations import SlogdetResult, as_matrices, pack, svdvals
 from tinygrad_lite.ops.matrices import mirrored
 from tinygrad_lite.ops.primitive import Primitive, Value, implements
 from tinygrad_lite.ops.scans import product_of_others
