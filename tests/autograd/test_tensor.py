@@ -170,7 +170,7 @@ def test_no_gradient_is_dropped_silently(x, drop):
 def test_storing_an_element_drops_no_gradient(x):
     with pytest.raises(ValueError, match="array element") as caught:  # NumPy wraps our error in its own.
         _store_in_array(x)
-    assert "would drop" in str(caught.value.__cause__)
+    assert "out.at[i].set(tensor)" in str(caught.value.__cause__)
 
 
 def test_a_function_without_a_rule_is_named_and_works_without_gradients(x):

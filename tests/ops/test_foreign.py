@@ -4,9 +4,12 @@ import operator
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import tinygrad_lite as tl
+from tests.ops.comparing import assert_same
 from tinygrad_lite.ops.primitive import OVERRIDES
 
 NAMES = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift lt le gt ge eq ne"
@@ -110,6 +113,34 @@ def test_a_foreign_type_cannot_drop_a_gradient(x):
 def test_tables_and_subclasses_of_arrays_are_data(data, x):
     (x * data + np.multiply(x, data)).sum().backward()
     assert x.grad.tolist() == [6, 8]
+
+
+COLUMNS = {
+    "polars": lambda values: pl.Series(values),
+    "arrow": lambda values: pa.chunked_array([values]),
+    "pandas": lambda values: pd.Series(values, index=[1, 0]),
+    "nullable": lambda values: pd.Series(values, dtype="Float64"),
+    "torch": lambda values: pytest.importorskip("torch").tensor(np.array(values)),
+}
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, tl.jit], ids=["eager", "compiled"])
+@pytest.mark.parametrize("kind", COLUMNS)
+def test_a_column_of_another_library_acts_as_its_array(kind, mode, x):
+    column = COLUMNS[kind]([3.0, 4.0])
+
+    def results(x, c):
+        reflected = np.asarray(c) if kind == "polars" else c
+        return x * c, reflected - x, np.maximum(x, c), x > c, np.where(x > 1, x, c), np.append(x, c)
+
+    expected = results(x, np.asarray(column).astype(float))
+    assert_same(mode(lambda: results(x, column))(), expected, 0)
+    mode(lambda: (x * column).sum().backward())()
+    assert x.grad.tolist() == [3, 4]
+
+
+def test_a_table_of_nullable_columns_is_data(x):
+    assert (pd.DataFrame([[3, 4]], dtype="Int64") * x).tolist() == [[3, 8]]
 
 
 def test_a_traced_array_defers_too():

@@ -40,8 +40,9 @@ class Conversions(Cell, ArrayMethods):
         if self._node is not None and self._node is not UNRECORDED and recording.get() and not self._node.is_freed:
             raise TypeError(
                 f"{action} would drop this Tensor's gradient. To keep it, use NumPy functions that Tensors support "
-                "(np.exp, not math.exp; np.stack, not np.array) or tl.custom_gradient. "
-                "To drop it, call .detach(), .numpy() or .item()."
+                "(np.exp, not math.exp; np.stack, not np.array) or tl.custom_gradient. In place of `out[i] = tensor`, "
+                "make `out` a Tensor and write `out = out.at[i].set(tensor)`. To drop the gradient, "
+                "call .detach(), .numpy() or .item()."
             )
 
     def _without_rule(self, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -59,13 +60,15 @@ class Conversions(Cell, ArrayMethods):
         return function(*arguments, **options)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        self._refuse_to_drop_gradient("Converting to an array (np.asarray, np.array, or a list given to Tensor)")
+        self._refuse_to_drop_gradient(
+            "Converting to an array (np.asarray, a list given to Tensor, `array[i] = tensor`)"
+        )
         if copy is False:
             raise ValueError("A Tensor does not share its memory. Leave out copy=False.")
         return np.array(read(self), dtype)
 
     def __float__(self) -> float:
-        self._refuse_to_drop_gradient("float(), which math's functions call too,")
+        self._refuse_to_drop_gradient("float(), which math's functions and `array[i] = tensor` call too,")
         return float(self.item())
 
     def __int__(self) -> int:

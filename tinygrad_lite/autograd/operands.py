@@ -33,6 +33,9 @@ def own_array(data: Any, dtype: DTypeLike | None = None, is_operand: bool = Fals
             refuse_foreign(data)
         if isinstance(data, np.ma.MaskedArray):
             raise TypeError("A Tensor cannot keep the mask of a masked array. Pass array.filled(value) instead.")
+        data = np.asarray(data)  # Asked for a copy, PyTorch warns.
+        if data.dtype == object:  # So it is for a table whose columns have types that NumPy lacks.
+            data = data.tolist()
     array = np.array(data)
     if array.dtype == object and dtype is not None:
         array = array.astype(dtype)

@@ -75,10 +75,15 @@ def where(condition: Value, x: Value = None, y: Value = None, /) -> Value:
     return select(astype(condition, bool), x, y)
 
 
-@implements(np.positive, np.copy, np.real, np.conjugate)
-def positive(x: Value, /) -> Value:
-    """A new value equal to `x`."""
-    return cast(x, dtype=x.dtype)
+@implements(np.positive, np.copy, np.conjugate)
+def positive(a: Value) -> Value:
+    """A new value equal to `a`."""
+    return cast(a, dtype=a.dtype)
+
+
+@implements(np.real)
+def real(val: Value) -> Value:
+    return positive(val)
 
 
 @implements(np.float_power)

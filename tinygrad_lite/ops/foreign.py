@@ -18,10 +18,10 @@ class ForeignOperandError(TypeError):
 
 
 def is_foreign(kind: type, protocol: str = "__array_ufunc__") -> bool:
-    """Whether a type implements a protocol, or opts out of it. NumPy's arrays and pandas' tables are data to us."""
+    """Whether a type implements a protocol, or opts out of it. NumPy's arrays and tables are data to us."""
     if issubclass(kind, _ORDINARY) or not hasattr(kind, protocol):
         return False
-    return not any(base.__module__.partition(".")[0] == "pandas" for base in kind.__mro__)
+    return not any(base.__module__.partition(".")[0] in ("pandas", "polars") for base in kind.__mro__)
 
 
 def refuse_foreign(*operands: Value) -> None:

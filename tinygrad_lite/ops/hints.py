@@ -20,7 +20,7 @@ METHODS = {
     "permute": "x.transpose(axes)",
     "pow": "x ** exponent",
     "to": "x.astype(dtype)",
-    "topk": "np.argsort(-x)[..., :k] for the indices",
+    "topk": "np.top_k(x, k)",
     "unsqueeze": "np.expand_dims(x, axis)",
     "view": "x.reshape(shape)",
     **dict.fromkeys(("double", "float", "long"), "x.astype(dtype)"),

@@ -1,7 +1,6 @@
 """What makes a Tensor and a symbolic array behave like a NumPy array: operators, methods and NumPy's protocols."""
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, Concatenate, Self
@@ -28,6 +27,7 @@ from tinygrad_lite.ops import (
 )
 from tinygrad_lite.ops.foreign import ForeignOperandError, deferred, is_foreign
 from tinygrad_lite.ops.primitive import OVERRIDES, Operand, Primitive, Shape, Value
+from tinygrad_lite.ops.signatures import adapted
 from tinygrad_lite.ops.updates import Updater
 
 
@@ -71,6 +71,7 @@ class ArrayMethods(Operand):
     """Subclasses supply `shape`, `dtype`, `_apply`, and `_without_rule` for NumPy functions that we do not know."""
 
     __slots__ = ()
+    __pandas_priority__ = 5000  # Above a DataFrame's, so that pandas leaves `table * tensor` to us.
 
     @property
     def shape(self) -> Shape:
@@ -120,8 +121,9 @@ class ArrayMethods(Operand):
             arguments, options = trees.map_leaves(_converted, (arguments, options))
             return override(*arguments, **options)
         except TypeError:
-            _check_arguments(function.__name__, override, arguments, options)
-            raise
+            if (call := adapted(function, override, arguments, options)) is None:
+                raise
+        return call()
 
     @property
     def ndim(self) -> int:
@@ -174,7 +176,7 @@ class ArrayMethods(Operand):
         """The same values in another dtype."""
         return arithmetic.cast(self, dtype=np.dtype(dtype)) if copy else arithmetic.astype(self, dtype)
 
-    def reshape(self, *shape: Any, order: str = "C") -> Any:
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
         """The same elements in another shape, given as one tuple or as several integers."""
         return shapes.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
@@ -271,14 +273,3 @@ def _has_foreign(types: tuple[type, ...]) -> bool:
 
 def _converted(value: Value) -> Value:
     return np.asarray(value) if is_foreign(type(value)) else value
-
-
-def _check_arguments(
-    name: str, override: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]
-) -> None:
-    signature = inspect.signature(override)
-    try:
-        signature.bind(*arguments, **options)
-    except TypeError as error:
-        supported = ", ".join(signature.parameters)
-        raise TypeError(f"np.{name} on Tensors: {error}. The supported arguments are {supported}.") from None

@@ -199,6 +199,14 @@ def min(a: Value, axis: Axes = None, *, keepdims: bool = False, initial: Value =
     return _extreme(smallest, a, axis, keepdims, initial, where)
 
 
+@implements(np.minmax)
+def minmax(
+    a: Value, axis: Axes = None, *, keepdims: bool = False, initial: Value = None, where: Value = True
+) -> tuple[Value, Value]:
+    low, high = initial if isinstance(initial, tuple) else (initial, initial)
+    return _extreme(smallest, a, axis, keepdims, low, where), _extreme(largest, a, axis, keepdims, high, where)
+
+
 @implements(np.count_nonzero)
 def count_nonzero(a: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
     return sum(astype(a, bool), axis, keepdims=keepdims)

@@ -61,7 +61,7 @@ def as_arrays(*values: Value) -> list[Value]:
         return list(values)
     values = tuple([stack(value) if _lists_an_operand(value) else value for value in values])
     arrays = [as_array(value) for value in values]
-    firm = {value.dtype for value in values if _insists_on_dtype(value)}
+    firm = {array.dtype for value, array in zip(values, arrays, strict=True) if _insists_on_dtype(value, array)}
     if np.dtype(np.float32) not in firm or np.dtype(np.float64) in firm:
         return arrays
     return [astype(array, np.float32) if array.dtype.kind in "iuf" else array for array in arrays]
@@ -71,9 +71,9 @@ def _is_array(value: Value) -> bool:
     return isinstance(value, (Operand, np.ndarray))
 
 
-def _insists_on_dtype(value: Value) -> bool:
+def _insists_on_dtype(value: Value, array: Value) -> bool:
     # Tensors, which outrank symbolic arrays, do at any rank. Other values without axes are scalars.
-    return bool(getattr(value, "_priority", 0) > 1 or (_is_array(value) and value.ndim))
+    return bool(getattr(value, "_priority", 0) > 1 or (hasattr(value, "__array__") and array.ndim))
 
 
 def _lists_an_operand(value: Value) -> bool:
@@ -82,7 +82,8 @@ def _lists_an_operand(value: Value) -> bool:
 
 
 @implements(np.reshape)
-def reshape(a: Value, /, shape: Any, order: str = "C") -> Value:
+def reshape(a: Value, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Value:
+    """The same elements in another shape. No view can be written to, so `copy` makes no difference."""
     a, shape = as_array(a), as_shape(shape)
     if order == "F":
         return transpose(reshape(transpose(a), shape[::-1]))

@@ -12,7 +12,7 @@ from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.picking import take, take_along_axis
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
 from tinygrad_lite.ops.reductions import merged, reduced_shape
-from tinygrad_lite.ops.shapes import Axes, as_arrays, as_line, moveaxis, reshape, with_axis
+from tinygrad_lite.ops.shapes import Axes, along, as_arrays, as_line, moveaxis, reshape, with_axis
 
 
 def _position_of(name: str, find: Callable[..., Value], extreme: Callable[..., Value]) -> Primitive:
@@ -45,30 +45,50 @@ def argmin(a: Value, axis: int | None = None, *, keepdims: bool = False) -> Valu
 
 
 @implements(np.argsort)
-def argsort(a: Value, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None) -> Value:
+def argsort(
+    a: Value, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None, descending: bool = False
+) -> Value:
     """The sort is always stable, which is a right answer for every `kind`."""
     np.empty(0).sort(kind=kind, stable=stable)  # NumPy raises its own error for an unknown kind.
     a, axis = with_axis(a, axis)
+    if descending:  # NaN stays last and ties keep their order. Negation would wrap the lowest integer around.
+        a = -a if a.dtype.kind == "f" else ~a
     return sorting_order(a, axis=axis)
 
 
 @implements(np.sort)
-def sort(a: Value, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None) -> Value:
-    return take_along_axis(a, argsort(a, axis, kind, stable=stable), axis)
+def sort(
+    a: Value, axis: int | None = -1, kind: Any = None, *, stable: bool | None = None, descending: bool = False
+) -> Value:
+    return take_along_axis(a, argsort(a, axis, kind, stable=stable, descending=descending), axis)
+
+
+@implements(np.top_k)
+def top_k(
+    a: Value, k: int, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
+) -> tuple[Value, Value]:
+    """The values are always sorted, which is a right answer for `sorted=False` too."""
+    if mode not in ("largest", "smallest"):
+        raise ValueError(f"mode must be 'largest' or 'smallest', not {mode!r}.")
+    a, axis = with_axis(a, axis)
+    if not 0 <= k <= a.shape[axis]:
+        raise ValueError(f"k={k} is out of bounds for an axis of length {a.shape[axis]}.")
+    indices = argsort(a, axis, descending=mode == "largest")[along(axis, stop=k)]
+    return take_along_axis(a, indices, axis), indices
 
 
 @implements(np.argpartition)
-def argpartition(a: Value, kth: Any, axis: int | None = -1) -> Value:
+def argpartition(a: Value, kth: Any, axis: int | None = -1, *, descending: bool = False) -> Value:
     """A full sort, which partitions around every element."""
     a, axis = with_axis(a, axis)
     if a.size and not all(-a.shape[axis] <= each < a.shape[axis] for each in np.ravel(kth)):
         raise ValueError(f"kth={kth} is out of bounds for an axis of length {a.shape[axis]}.")
-    return argsort(a, axis)
+    return argsort(a, axis, descending=descending)
 
 
 @implements(np.partition)
-def partition(a: Value, kth: Any, axis: int | None = -1) -> Value:
-    return take_along_axis(a, argpartition(a, kth, axis), axis)
+def partition(a: Value, kth: Any, axis: int | None = -1, *, descending: bool = False) -> Value:
+    return take_along_axis(a, argpartition(a, kth, axis, descending=descending), axis)
 
 
 @implements(np.searchsorted)
