@@ -17,7 +17,7 @@ model = nn.Sequential(nn.Conv2d(1, 16, 3), tl.relu, nn.MaxPool2d(2), nn.Flatten(
 optimizer = optim.Adam(model.parameters(), lr=0.01)
 tl.fit(model, x, y, loss=losses.cross_entropy, optimizer=optimizer, epochs=10, verbose=False)
 
-# One row shows the shapes and dtypes. The file takes any number of rows.
+# One row shows the shapes and dtypes. The file takes batches of other sizes too.
 tl.export_onnx("digits.onnx", model, x[:1])
 
 # To deploy it, use onnxruntime.InferenceSession, which is called in the same way and is far quicker.

@@ -5,7 +5,9 @@ import pytest
 
 import tinygrad_lite as tl
 from tests.export.drawing import Function, floats, operators, tensors
+from tests.export.running import onnxruntime, run
 from tinygrad_lite import nn
+from tinygrad_lite.export import batches
 
 GENERAL = {
     "mean": lambda x: x - x.mean(axis=0),
@@ -22,12 +24,17 @@ GENERAL = {
     "first row replaced": lambda x: np.concatenate([np.ones((1, 3), np.float32), x[1:]]),
     "halves": lambda x: np.split(np.concatenate([x, -x]), 2)[1],
     "softmax over the batch": lambda x: tl.softmax(x, axis=0),
+    "triplets": lambda x: (x[:, None, None, 0] * x[:, None, 1] * x[:, 2]).max(axis=(1, 2)),
     "einsum": lambda x: np.einsum("bi,bj->bij", x, x),
     "jit": tl.jit(lambda x: x * len(x)),
 }
 VARYING = {
     "branch on one row": lambda x: x if len(x) == 1 else x - x.mean(axis=0),
     "branch on many rows": lambda x: x * (2 if len(x) > 1000 else 3),
+    "capped size": lambda x: x / min(len(x), 2000),
+    "branch on millions of rows": lambda x: x * (2 if len(x) > 10_000_000 else 3),
+    "mean of the first rows": lambda x: x - x[:5000].mean(),
+    "large chunks": lambda x: np.concatenate([x[start : start + 2000] for start in range(0, len(x), 2000)]),
     "parity": lambda x: x + len(x) % 2,
     "loop over rows": lambda x: np.stack([row * 2 for row in x]),
     "scan over rows": lambda x: tl.scan(lambda total, row: (total + row, None), x[0], x)[0],
@@ -48,6 +55,31 @@ def test_the_batch_size_is_recovered(check, name):
 
 def test_formulas_hold_far_beyond_the_traced_sizes(check):
     check(Function(lambda x: (x + 3).max() * (1 / len(x)) * (len(x) / 7)), tensors(1), sizes=[1_000_000])
+
+
+def test_the_file_refuses_more_rows_than_were_traced(path):
+    model = Function(lambda x: (x / min(len(x), 2**25), x.max()))
+    tl.export_onnx(path, model, np.ones(2, np.uint8))
+    assert run(path, np.ones(2**24, np.uint8))[0].sum() == 1
+    with pytest.raises(Exception, match="at most 16777216 rows" if onnxruntime else "reshape"):
+        run(path, np.ones(2**24 + 1, np.uint8))
+
+
+def test_a_constant_that_grows_lowers_the_limit_and_a_large_example_raises_it(path, monkeypatch):
+    monkeypatch.setattr(batches, "_CONSTANT_BYTES", 2**15)
+    model, x = Function(lambda x: x + np.arange(len(x))), np.ones(5000, np.int64)
+    tl.export_onnx(path, model, x[:1])
+    np.testing.assert_array_equal(run(path, x[:4096])[0], model(x[:4096]))
+    with pytest.raises(Exception, match="reshape"):
+        run(path, x)
+    tl.export_onnx(path, model, x)
+    np.testing.assert_array_equal(run(path, x)[0], model(x))
+
+
+def test_a_long_sum_keeps_its_digits(path):
+    x = np.full((1_000_000, 2), 0.1, np.float32)
+    tl.export_onnx(path, Function(lambda x: (x.mean(), x.mean(axis=0))), tl.Tensor(x[:2]))
+    np.testing.assert_allclose(np.hstack(run(path, x)), 0.1, rtol=1e-6)
 
 
 def test_a_long_product_over_the_batch(check):

@@ -1,19 +1,21 @@
 """Each primitive either has a case here or is refused by name."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tinygrad_lite as tl
 from tests.export.drawing import Function, tensors
+from tests.export.running import run
 from tinygrad_lite.export.recorder import ExportRecorder
 from tinygrad_lite.ops.arithmetic import stop_gradient
 from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.convolution import correlation, sliding_product
 from tinygrad_lite.ops.gates import lstm_step
-from tinygrad_lite.ops.primitive import PRIMITIVES
+from tinygrad_lite.ops.primitive import PRIMITIVES, Primitive
 from tinygrad_lite.ops.products import affine
 from tinygrad_lite.ops.scans import product_of_others
 
@@ -131,6 +133,80 @@ def test_broadcasting_to_nothing(check):
 @pytest.mark.parametrize("function", [np.expm1, np.log1p])
 def test_small_values_keep_their_digits(check, function):
     check(Function(lambda x: 1e9 * function(1e-9 * x)), tensors(3))
+
+
+def exported(path, function, x):
+    tl.export_onnx(path, Function(function), tl.Tensor(x))
+    return run(path, x)[0]
+
+
+TAILS = {
+    "sigmoid": (tl.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+    "silu": (tl.silu, lambda x: x / (1 + np.exp(-x))),
+    "softplus": (tl.softplus, lambda x: np.logaddexp(0, x)),
+    "log of sigmoid": (lambda x: np.log(tl.sigmoid(x)), lambda x: -np.logaddexp(0, -x)),
+    "softmax": (lambda x: tl.softmax(np.stack([x, 0 * x]), 0)[0], lambda x: 1 / (1 + np.exp(-x))),
+    "tanh near zero": (lambda x: np.tanh(np.exp(x)), lambda x: np.tanh(np.exp(x))),
+    "gelu": (lambda x: tl.gelu(x / 10, "tanh"), lambda x: tl.gelu(x / 10, "tanh")),
+}
+
+
+@pytest.mark.parametrize("name", TAILS)
+def test_tails_keep_their_digits(path, name):
+    (function, exact), x = TAILS[name], np.array([-80, -50, -20, -17, -10, 0], np.float32)
+    np.testing.assert_allclose(exported(path, function, x), exact(x.astype(np.float64)), rtol=2e-5)
+
+
+@pytest.mark.parametrize("function", [np.max, np.min, np.argmax, np.argmin])
+def test_an_extreme_does_not_pass_over_nan(path, function):
+    x = np.array([[1, np.nan, 0], [np.nan, 1, 0], [0, 1, np.nan], [np.inf, -np.inf, 0], [3e38, 3e38, 0]], np.float32)
+    np.testing.assert_array_equal(exported(path, partial(function, axis=1), x), function(x, axis=1), strict=True)
+
+
+LARGE = np.array([[1, -1, 3, -70, 31, 63, 64, 2**53 + 1, -(2**62) - 3, 2**63 - 1]])
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64, np.uint8])
+@pytest.mark.parametrize("ufunc", [np.left_shift, np.right_shift, np.floor_divide, np.remainder])
+def test_large_integers_are_exact(path, ufunc, dtype):
+    def function(x):
+        x = x.astype(dtype)
+        return ufunc(x[:, :, None], x[:, None, :] | 1 if ufunc in (np.floor_divide, np.remainder) else x[:, None, :])
+
+    np.testing.assert_array_equal(exported(path, function, LARGE), function(LARGE), strict=True)
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_a_sum_of_large_integers_is_exact(path, axis):
+    x = np.array([[2**53 + 1, 2], [2**60, -(2**60) + 1]])
+    np.testing.assert_array_equal(exported(path, partial(np.sum, axis=axis), x), x.sum(axis), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "refused"),
+    [
+        (lambda x: x[:, 0] ** x[:, 1], [3, 33], [3, 39]),
+        (lambda x: x[:, 0] ** x[:, 1], [-3, 33], [2, -1]),
+        (lambda x: x.prod(axis=1), [2**26 + 1, -(2**26) - 1], [2**30 + 1, -(2**30) - 1]),
+    ],
+)
+def test_an_integer_power_or_product_is_exact_or_refused(path, function, exact, refused):
+    assert exported(path, function, np.array([exact])) == function(np.array([exact]))
+    with pytest.raises(Exception, match="reshape"):
+        run(path, np.array([refused]))
+
+
+@pytest.mark.parametrize("name", ["square", "relu", "erf", "sum", "where", "cumsum", "row", "constant"])
+@pytest.mark.parametrize("kind", ["elementwise", "other"])
+def test_a_primitive_gets_no_rule_from_its_name(path, name, kind):
+    def cube(x):
+        return x**3
+
+    x, listed = np.array([2, -3], np.float32), name in PRIMITIVES
+    defined = Primitive(name, cube, kind=kind, definition=cube, listed=listed)
+    np.testing.assert_array_equal(exported(path, defined, x), [8, -27])
+    with pytest.raises(tl.TraceError, match=f"{name} cannot be exported"):
+        exported(path, Primitive(name, cube, kind=kind, listed=listed), x)
 
 
 @pytest.mark.parametrize("name", sorted(REFUSED))

@@ -1,25 +1,74 @@
-"""One graph for every batch size, from the traces at a few."""
+"""One graph for every batch size up to a limit, from the traces at a few."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
 
 from tinygrad_lite.errors import TraceError
 from tinygrad_lite.export.merging import merge
-from tinygrad_lite.export.terms import Term
+from tinygrad_lite.export.terms import Term, apply, checked, inputs_first
 from tinygrad_lite.export.tracing import Example, graph_at
 from tinygrad_lite.nn.module import Module
 
-# At most three of these fix a formula, and the rest check it. The largest shows up a model that works in chunks.
+# At most three of these fix a formula, and the rest check it.
 BATCH_SIZES = 1, 2, 3, 8, 37, 1031
+# These show up a threshold, as in `min(len(x), 2000)`. They rise by steps, so that a loop over chunks stays short.
+_LARGE_SIZES = 2**15, 2**20, 2**24
+# A trace computes nothing but its constants, which must fit in memory, while its shapes need only fit in an integer.
+_CONSTANT_BYTES, _ELEMENTS = 2**26, 2**40
 
 
 def general_graph(model: Module, example: Example) -> Term:
-    """The model's graph, with each size and constant that follows the batch as a formula."""
+    """The model's graph, with each size and constant that follows the batch as a formula.
+
+    It refuses a batch beyond the largest that was traced, since nothing is known of what the model does there.
+    """
     # The example's own size goes first, so that a fault that has nothing to do with the batch is reported as it is.
     graphs = {example.batch_size: graph_at(model, example, example.batch_size)}
-    for size in sorted({*BATCH_SIZES} - {example.batch_size}):
-        try:
-            graphs[size] = graph_at(model, example, size)
-        except Exception as error:
-            raise TraceError(
-                "The model cannot be exported, because it is not the same graph at every batch size: it takes a "
-                f"batch of {example.batch_size} but fails on one of {size}. Read the size from x.shape.\n  {error}"
-            ) from error
-    return merge([graphs[size] for size in sorted(graphs)], sorted(graphs))
+
+    def merged_with(*sizes: int) -> Term:
+        graphs.update({size: _graph_at_other_size(model, example, size) for size in sizes if size not in graphs})
+        return merge([graphs[size] for size in sorted(graphs)], sorted(graphs))
+
+    graph = merged_with(*BATCH_SIZES)
+    most = min(
+        _most_rows(graphs, _constant_bytes, _CONSTANT_BYTES), _most_rows(graphs, lambda term: term.size, _ELEMENTS)
+    )
+    for size in sorted({min(size, most) for size in _LARGE_SIZES}):
+        graph = merged_with(size)
+    return _limited(graph, max(graphs))
+
+
+def _graph_at_other_size(model: Module, example: Example, size: int) -> Term:
+    try:
+        return graph_at(model, example, size)
+    except Exception as error:
+        raise TraceError(
+            "The model cannot be exported, because it is not the same graph at every batch size: it takes a "
+            f"batch of {example.batch_size} but fails on one of {size}. Read the size from x.shape.\n  {error}"
+        ) from error
+
+
+def _most_rows(graphs: dict[int, Term], measure: Callable[[Term], int], budget: int) -> int:
+    """The largest power of two at which the part of a measure that grows with the batch should stay within budget."""
+    sizes = BATCH_SIZES[0], *BATCH_SIZES[-2:]
+    base, small, large = [sum(map(measure, inputs_first(graphs[size], lambda term: term.inputs))) for size in sizes]
+    if not base < small < large:
+        return _LARGE_SIZES[-1]
+    degree = math.ceil(math.log((large - base) / (small - base), (sizes[2] - 1) / (sizes[1] - 1)) - 0.01)
+    return 1 << max(0, int(math.log2(sizes[2]) + math.log2(budget / (large - base)) / max(degree, 1)))
+
+
+def _constant_bytes(term: Term) -> int:
+    return term.attributes["value"].nbytes if term.operator == "Constant" else 0
+
+
+def _limited(graph: Term, most: int) -> Term:
+    """The graph, with outputs that fail for more than `most` rows."""
+    excess = apply("Div", apply("Shape", graph.inputs[0], end=1), most + 1)
+    message = f"This file takes at most {most} rows. Run it in batches, or export it with a larger example"
+    ends = [
+        replace(end, inputs=(checked(end.inputs[0], excess, message),)) if end.operator == "Output" else end
+        for end in graph.inputs
+    ]
+    return apply("Graph", *ends)

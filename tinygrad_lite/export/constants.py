@@ -1,5 +1,6 @@
 """Recovers how a constant depends on the batch size, from its values at several sizes."""
 
+import bisect
 import math
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from tinygrad_lite.ops.quiet import quietly
 _FLOAT = np.dtype(np.float64)
 # Besides a polynomial p, a float may be 1 / p, as in a mean, or √p or 1 / √p, as in a scale.
 _EXPONENTS = 1, -1, 0.5, -0.5
+_MODERATE_SIZE = 2000
 
 
 class NoPattern(Exception):
@@ -83,7 +85,9 @@ class Constants:
 def _fitted(sizes: Sequence[int], values: Array, degree: int, exponent: float) -> Array | None:
     """Coefficients, highest first, that are found from a few sizes and hold at all the others too."""
     powers, flat = np.vander(sizes, degree + 1), values.reshape(len(sizes), -1)
-    chosen = [0, *range(-degree, 0)]  # Far apart, so that rounding in the values is not magnified.
+    # Far apart, so that rounding in the values is not magnified, yet not so large that it hides the lower powers.
+    moderate = bisect.bisect(sizes, _MODERATE_SIZE)
+    chosen = [0, *range(moderate - degree, moderate)]
     coefficients = np.linalg.solve(powers[chosen], flat[chosen].astype(_FLOAT) ** (1 / exponent))
     if values.dtype.kind == "f":
         fits = np.allclose((powers @ coefficients) ** exponent, flat, rtol=16 * np.finfo(values.dtype).eps, atol=0)

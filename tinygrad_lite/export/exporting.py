@@ -12,7 +12,8 @@ def export_onnx(path: FilePath, model: Module, example: Any) -> None:
     """Write the model's forward pass in evaluation mode to an ONNX file, atomically. It needs the extra `onnx`.
 
     `example` is a batch of input, or a tuple of them for a model with several inputs. The file takes the same dtypes
-    and shapes, with any number of rows. What it could not reproduce is a `TraceError` that names the line.
+    and shapes, with any number of rows up to a large limit. What it could not reproduce is a `TraceError` that names
+    the line.
     """
     if isinstance(path, Module):
         raise TypeError("The path comes first: tl.export_onnx(path, model, example).")

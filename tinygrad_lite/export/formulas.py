@@ -1,10 +1,13 @@
 """Primitives that ONNX lacks, in terms of those that it has. The recorder casts each result to the right dtype."""
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
+from tinygrad_lite.export.operators import by_primitive
+from tinygrad_lite.ops.indexing import gather
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.ops.scans import accumulate
 
@@ -37,6 +40,14 @@ def _arctan2(y: Value, x: Value) -> Value:
     return np.copysign(np.where(np.signbit(x), math.pi - angle, angle), y)
 
 
+def _shift_factors(places: Value) -> tuple[Value, Value]:
+    """Two powers of two whose product is 2**places. Each fits in 64 bits, also when all bits are shifted out."""
+    powers = 2 ** np.arange(33, dtype=np.uint64 if places.dtype == np.uint64 else np.int64)
+    places = places.astype(np.int64)
+    places = np.where(places < 0, 64, np.minimum(places, 64))
+    return gather(powers, places // 2), gather(powers, places - places // 2)
+
+
 def _searchsorted(ordered: Value, values: Value, side: str) -> Value:
     values = values[..., None]
     # NaN sorts after every number, although each comparison with it is false.
@@ -45,7 +56,7 @@ def _searchsorted(ordered: Value, values: Value, side: str) -> Value:
     return ((ordered <= values) | np.isnan(values)).sum(axis=-1)
 
 
-FORMULAS: dict[str, Callable[..., Value]] = {
+_FORMULAS: dict[str, Callable[..., Value]] = {
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "cbrt": lambda x: np.sign(x) * abs(x) ** (1 / 3),
@@ -64,21 +75,21 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "copysign": lambda a, b: abs(a) * (1 - 2 * np.signbit(b).astype(a.dtype)),
     "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, np.maximum(np.sign(x), 0)),
     "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
-    "left_shift": lambda a, b: a * 2**b,
-    "right_shift": lambda a, b: a // 2 ** (b if b.dtype.itemsize == 8 else b.astype(np.int64)),
+    "left_shift": lambda a, b: functools.reduce(np.multiply, _shift_factors(b), a),
+    "right_shift": lambda a, b: functools.reduce(np.floor_divide, _shift_factors(b), a),
     "hypot": _hypot,
     "arctan2": _arctan2,
     "cumprod": lambda x, axis: accumulate(np.multiply, x, axis),
     "searchsorted": _searchsorted,
 }
-FORMULAS_FOR_FLOATS: dict[str, Callable[..., Value]] = {
-    **FORMULAS,
+_FOR_FLOATS: dict[str, Callable[..., Value]] = {
     "remainder": lambda a, b: _divmod(a, b)[1],
     "floor_divide": lambda a, b: _divmod(a, b)[0],
 }
-FORMULAS_FOR_INTEGERS: dict[str, Callable[..., Value]] = {
-    **FORMULAS,
+_FOR_INTEGERS: dict[str, Callable[..., Value]] = {
     "fmod": lambda a, b: np.sign(a) * (abs(a) % abs(b)),
     "floor": lambda x: x,
     "ceil": lambda x: x,
 }
+FORMULAS_FOR_FLOATS = by_primitive(_FORMULAS | _FOR_FLOATS)
+FORMULAS_FOR_INTEGERS = by_primitive(_FORMULAS | _FOR_INTEGERS)

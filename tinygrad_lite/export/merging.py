@@ -16,7 +16,6 @@ from tinygrad_lite.export.terms import Extent, Term, apply, inputs_first
 
 type Family = tuple[Term, ...]
 BATCH_AXIS = "batch"
-_VIEWS = "Reshape", "Expand"
 
 
 def merge(graphs: Sequence[Term], sizes: Sequence[int]) -> Term:
@@ -57,13 +56,16 @@ class _Merger:
         first, inputs = family[0], tuple([self._merged[each] for each in _inputs(family)])
         if first.operator == "Constant":
             return first if first.attributes["name"] else self._constants.term([t.attributes["value"] for t in family])
-        if first.operator in _VIEWS and all(term.inputs[0].shape == _target(term) for term in family):
+        if _is_view(first) and all(term.inputs[0].shape == _target(term) for term in family):
             return inputs[0]
-        if first.operator == "Reshape" and (shape := _with_open_extent(family)) is not None:
+        if first.operator == "Reshape" and _is_view(first) and (shape := _with_open_extent(family)) is not None:
             return self._like(family, (inputs[0], self._constants.term([shape])))
         if first.operator == "Expand" and first.dtype is not None and all(0 in _target(term) for term in family):
             # ONNX Runtime's optimizer takes an Expand from one element to none for an identity.
             return self._constants.term([np.zeros(_target(term), first.dtype) for term in family])
+        if first.operator == "ReduceSum" and first.dtype == np.float32 and _is_long_sum(family[-1]):
+            total = apply("ReduceSum", apply("Cast", inputs[0], to=np.dtype(np.float64)), inputs[1], **first.attributes)
+            return apply("Cast", total, to=first.dtype)
         return self._like(family, inputs)
 
     def _like(self, family: Family, inputs: Family) -> Term:
@@ -83,8 +85,17 @@ def _form(term: Term) -> object:
     """What the members of a family have in common."""
     if term.operator == "Constant":
         return term.attributes["name"], len(term.shape or ()), term.dtype
-    rank = len(_target(term) if term.operator in _VIEWS else term.shape or ())
+    rank = len(_target(term) if _is_view(term) else term.shape or ())
     return term.operator, len(term.inputs), hashable(term.attributes), rank
+
+
+def _is_long_sum(term: Term) -> bool:
+    """Runtimes add one term after another, which in float32 loses digits that NumPy's pairwise sum keeps."""
+    return term.inputs[0].size > 4096 * term.size
+
+
+def _is_view(term: Term) -> bool:
+    return term.operator in ("Reshape", "Expand") and term.inputs[1].operator == "Constant"
 
 
 def _target(view: Term) -> tuple[int, ...]:
@@ -100,7 +111,7 @@ def _with_open_extent(reshapes: Family) -> Array | None:
 
 def _with_same_views(family: Family) -> Family:
     """Ops skip a view that changes nothing, which may be so at one size only. This puts such views back."""
-    view = next((term for term in family if term.operator in _VIEWS), None)
+    view = next((term for term in family if _is_view(term)), None)
     if view is None or any(term.shape is None for term in family if term.operator != view.operator):
         return family
     return tuple(

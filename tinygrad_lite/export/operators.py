@@ -1,6 +1,7 @@
 """The ONNX operators for each primitive. A rule is called as `rule(node, *terms of its operands, **options)`.
 
-Rules branch on options and dtypes but not on extents, so that they give the same operators at every batch size.
+Rules branch on options and dtypes but not on extents, so that they give the same operators at every batch size. The
+tables are keyed by the primitive itself, since a user's may share the name of one of ours.
 """
 
 import functools
@@ -11,21 +12,20 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.compiler.graph import ROW, Node
-from tinygrad_lite.export.terms import Term, apply, constant, reshape, result
+from tinygrad_lite.export.terms import Term, apply, checked, constant, reshape, result
 from tinygrad_lite.ops.convolution import Padding
 from tinygrad_lite.ops.indexing import Key
 from tinygrad_lite.ops.primitive import PRIMITIVES, Primitive, Shape
 
 type Rule = Callable[..., Term]
 CONSTANT = Primitive("constant", lambda value: value, listed=False)
-_FAR = np.iinfo(np.int64).max
+_FAR, _EXACT = np.iinfo(np.int64).max, 2**53
 
 _RENAMED = {
     "add": "Add",
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
-    "power": "Pow",
     "remainder": "Mod",
     "negative": "Neg",
     "absolute": "Abs",
@@ -38,7 +38,7 @@ _RENAMED = {
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: name.title() for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "sqrt", "erf")},
     **{name: name.title() for name in ("sign", "floor", "ceil", "equal", "less", "greater", "where", "det")},
-    **{name: name.title() for name in ("relu", "sigmoid")},
+    "relu": "Relu",  # Sigmoid is left to its definition, since runtimes lose all its digits in the lower tail.
 }
 
 
@@ -52,6 +52,49 @@ def _bitwise(operator: str) -> Rule:
 
 def _reduction(operator: str) -> Rule:
     return lambda node, x, axes, keepdims: apply(operator, x, axes, keepdims=int(keepdims)) if axes else x
+
+
+def _sum(node: Node, x: Term, axes: Shape, keepdims: bool) -> Term:
+    """ONNX Runtime's ReduceSum rounds integers as float64 would. Its CumSum does not."""
+    if node.dtype.kind == "f":
+        return _reduction("ReduceSum")(node, x, axes, keepdims)
+    for axis in axes:
+        running = apply("CumSum", _pad(x, axis, len(node.operands[0].shape), 1, 0), axis)
+        x = apply("Gather", running, [-1], axis=axis)
+    return apply("Squeeze", x, axes) if axes and not keepdims else x
+
+
+def _extreme(operator: str) -> Rule:
+    """A runtime's reduction may pass over a NaN. The sum of absolute values does not, and bounds any other result."""
+
+    def rule(node: Node, x: Term, axes: Shape, keepdims: bool) -> Term:
+        found, bound = [_reduction(each)(node, x, axes, keepdims) for each in (f"Reduce{operator}", "ReduceL1")]
+        if node.dtype.kind != "f" or not axes:
+            return found
+        return apply(operator, found, apply("Neg", bound) if operator == "Max" else bound)
+
+    return rule
+
+
+def _unless_rounded(node: Node, x: Term) -> Term:
+    """ONNX Runtime computes integer powers and products in float64, so the file refuses those that may be inexact."""
+    if node.dtype.kind == "f":
+        return x
+    inexact = apply("Or", apply("GreaterOrEqual", x, _EXACT), apply("LessOrEqual", x, -_EXACT))
+    return checked(x, _count(inexact), "An integer power or product must stay below 2**53")
+
+
+def _power(node: Node, a: Term, b: Term) -> Term:
+    if node.dtype.kind == "i":
+        b = checked(b, _count(apply("Less", b, 0)), "An integer cannot be raised to a negative power")
+    return _unless_rounded(node, apply("Pow", a, b))
+
+
+def _floor_divide(node: Node, a: Term, b: Term) -> Term:
+    """Div rounds towards zero, which is one too high wherever its remainder is not that of Mod."""
+    quotient = apply("Div", a, b)
+    is_floor = apply("Equal", apply("Sub", a, apply("Mul", quotient, b)), apply("Mod", a, b))
+    return apply("Sub", quotient, apply("Cast", apply("Not", is_floor), to=node.dtype))
 
 
 def _transpose(node: Node, x: Term, axes: Shape) -> Term:
@@ -138,9 +181,11 @@ def _last_writer(node: Node, positions: Term, size: int) -> Term:
 
 
 def _require(node: Node, x: Term, valid: Term, message: str, error: type[Exception]) -> Term:
-    """ONNX has no assertions, but an index out of range is an error, and a stack of one has only the index 0."""
-    offenders = apply("ReduceSum", apply("Cast", apply("Not", valid), to=np.dtype(np.int64)), keepdims=0)
-    return apply("Gather", apply("Unsqueeze", x, [0]), offenders)
+    return checked(x, _count(apply("Not", valid)), "The model refuses a value, such as an index out of range")
+
+
+def _count(mask: Term) -> Term:
+    return apply("ReduceSum", reshape(apply("Cast", mask, to=np.dtype(np.int64)), [-1]))
 
 
 def _argsort(node: Node, x: Term, axis: int) -> Term:
@@ -157,16 +202,21 @@ def _convolution(node: Node, x: Term, kernel: Term, stride: Shape, dilation: Sha
     return reshape(convolved, node.shape)
 
 
+def by_primitive[Entry](table: dict[str, Entry]) -> dict[Primitive, Entry]:
+    """A table that names the library's primitives, keyed by those primitives."""
+    return {PRIMITIVES[name]: entry for name, entry in table.items()}
+
+
 # Rules for primitives that compute with their operands, which must therefore be floats or 64-bit integers.
-ARITHMETIC: dict[str, Rule] = {
+_ARITHMETIC: dict[str, Rule] = {
     **{name: _renamed(operator) for name, operator in _RENAMED.items()},
     "fmod": lambda node, a, b: apply("Mod", a, b, fmod=1),
-    "floor_divide": lambda node, a, b: apply("Div", apply("Sub", a, apply("Mod", a, b)), b),
-    "sum": _reduction("ReduceSum"),
-    # Runtimes may pass over NaN in these two. Looking for it would make a network with pooling half again as slow.
-    "max": _reduction("ReduceMax"),
-    "min": _reduction("ReduceMin"),
-    "prod": lambda node, x: apply("ReduceProd", x, [-1], keepdims=0),
+    "floor_divide": _floor_divide,
+    "power": _power,
+    "sum": _sum,
+    "max": _extreme("Max"),
+    "min": _extreme("Min"),
+    "prod": lambda node, x: _unless_rounded(node, apply("ReduceProd", x, [-1], keepdims=0)),
     "cumsum": lambda node, x, axis: apply("CumSum", x, axis),
     "argsort": _argsort,
     "embed": _embed,
@@ -175,8 +225,7 @@ ARITHMETIC: dict[str, Rule] = {
     "correlation": _convolution,
     "sliding_product": _convolution,
 }
-RULES: dict[str, Rule] = ARITHMETIC | {
-    "constant": lambda node, value: constant(value),
+_OTHERS: dict[str, Rule] = {
     "cast": lambda node, x, dtype: apply("Cast", x, to=node.dtype),
     "bitwise_and": _bitwise("And"),
     "bitwise_or": _bitwise("Or"),
@@ -190,10 +239,11 @@ RULES: dict[str, Rule] = ARITHMETIC | {
     "concatenate": lambda node, *parts, axis: apply("Concat", *parts, axis=axis),
     "gather": _gather,
     "require": _require,
-    "row": lambda node, stack, counter: apply("Gather", stack, counter),
 }
-
-
-def has_rule(primitive: Primitive) -> bool:
-    """Whether `RULES` covers a primitive. A function with a custom gradient may merely share the name of one."""
-    return primitive.name in RULES and primitive in (PRIMITIVES.get(primitive.name), CONSTANT, ROW)
+ARITHMETIC = by_primitive(_ARITHMETIC)
+RULES: dict[Primitive, Rule] = {
+    **ARITHMETIC,
+    **by_primitive(_OTHERS),
+    CONSTANT: lambda node, value: constant(value),
+    ROW: lambda node, stack, counter: apply("Gather", stack, counter),
+}

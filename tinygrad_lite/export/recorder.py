@@ -1,6 +1,6 @@
 """Records a graph in the primitives that ONNX has, and in the same form at every batch size."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,20 @@ from tinygrad_lite.compiler.inference import Type
 from tinygrad_lite.compiler.recorder import Array, Recorder
 from tinygrad_lite.compiler.symbolic import Symbolic
 from tinygrad_lite.export.formulas import FORMULAS_FOR_FLOATS, FORMULAS_FOR_INTEGERS
-from tinygrad_lite.export.operators import ARITHMETIC, CONSTANT, RULES
-from tinygrad_lite.ops.arithmetic import astype
-from tinygrad_lite.ops.primitive import PRIMITIVES, Primitive, Shape, Value
+from tinygrad_lite.export.operators import ARITHMETIC, CONSTANT, RULES, by_primitive
+from tinygrad_lite.ops.arithmetic import astype, select
+from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+
+# The shapes of results that the compiler learns by computing them, which would take too long for a large batch.
+_SHAPES: dict[Primitive, Callable[..., Shape]] = by_primitive(
+    {
+        **dict.fromkeys(["argsort", "cumsum", "cumprod"], lambda x, **options: x.shape),
+        "prod": lambda x: x.shape[:-1],
+        "det": lambda x: x.shape[:-2],
+        "searchsorted": lambda ordered, values, side: values.shape,
+        "last_writer": lambda positions, size: (size,),
+    }
+)
 
 
 class ExportRecorder(Recorder):
@@ -30,13 +41,13 @@ class ExportRecorder(Recorder):
         self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any], shape: Shape, dtype: DType
     ) -> Node:
         operands = [self.handle(operand.node) for operand in operands]  # Promotion is done, so none may stay weak.
-        kept = int(primitive.name == "where")  # Its condition.
-        if primitive.name in ARITHMETIC and any(_is_narrow(operand.dtype) for operand in operands[kept:]):
+        kept = int(primitive is select)  # Its condition.
+        if primitive in ARITHMETIC and any(_is_narrow(operand.dtype) for operand in operands[kept:]):
             widened = [astype(each, np.int64) if _is_narrow(each.dtype) else each for each in operands[kept:]]
             return self.symbolic(primitive(*operands[:kept], *widened, **options), dtype).node
         formulas = FORMULAS_FOR_FLOATS if operands[0].dtype.kind == "f" else FORMULAS_FOR_INTEGERS
-        if primitive.name in formulas and primitive is PRIMITIVES[primitive.name]:
-            return self.symbolic(formulas[primitive.name](*operands, **options), dtype).node
+        if primitive in formulas:
+            return self.symbolic(formulas[primitive](*operands, **options), dtype).node
         return self.node(primitive, tuple([operand.node for operand in operands]), options, shape, dtype)
 
     def _constant(self, array: Array) -> Symbolic:
@@ -46,16 +57,15 @@ class ExportRecorder(Recorder):
         return self.handle(self.node(CONSTANT, (), {"value": value}, value.shape, value.dtype))
 
     def _try_out(self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> Type:
-        if primitive.name not in RULES and primitive.name not in FORMULAS_FOR_FLOATS:
+        if primitive not in _SHAPES:
             return super()._try_out(primitive, operands, options)
-        # These accept zeros, which spares running the model on a large batch.
-        example = np.asarray(primitive.forward(*[np.zeros(each.shape, each.dtype) for each in operands], **options))
-        return example.shape, example.dtype
+        samples = [np.zeros((1,) * each.ndim, each.dtype) for each in operands]
+        return _SHAPES[primitive](*operands, **options), np.asarray(primitive.forward(*samples, **options)).dtype
 
 
 def _stays_whole(primitive: Primitive, dtype: DType, options: dict[str, Any]) -> bool:
     """Whether to use ONNX's own operator. Runtimes have these for float32, and a Conv cannot crop."""
-    return primitive.name in RULES and dtype == np.float32 and np.min(options.get("padding", 0)) >= 0
+    return primitive in RULES and dtype == np.float32 and np.min(options.get("padding", 0)) >= 0
 
 
 def _is_narrow(dtype: DType) -> bool:

@@ -1,5 +1,6 @@
 """ONNX computations as linked terms, which have no names yet and need no `onnx` package."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,11 @@ class Term:
     dtype: DType | None = None
     line: Line | None = None
 
+    @property
+    def size(self) -> int:
+        """The number of elements, as far as the shape is known."""
+        return math.prod([extent for extent in self.shape or () if isinstance(extent, int)])
+
 
 def apply(operator: str, /, *inputs: Any, **attributes: Any) -> Term:
     """An operator's result. Python integers and lists of them become int64 constants."""
@@ -43,6 +49,12 @@ def constant(value: Any, name: str | None = None) -> Term:
 def reshape(x: Term, shape: Any) -> Term:
     """`x` in another shape, in which a zero means zero."""
     return apply("Reshape", x.inputs[0] if x.operator == "Reshape" else x, shape, allowzero=1)
+
+
+def checked(x: Term, offenders: Term, message: str) -> Term:
+    """`x`, if `offenders` is `[0]`. ONNX has no assertions, but no runtime reshapes an empty array to a full one."""
+    empty = apply("Reshape", np.zeros(0, np.int64), offenders, allowzero=1, message=message)
+    return apply("Gather", apply("Unsqueeze", x, [0]), apply("Size", empty))
 
 
 def result(operation: Term, place: int) -> Term:

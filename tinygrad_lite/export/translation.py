@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tinygrad_lite.compiler.graph import ADVANCE, CARRY, COUNTER, FINAL, INPUT, STACK, Graph, Node
 from tinygrad_lite.errors import TraceError
-from tinygrad_lite.export.operators import RULES, has_rule
+from tinygrad_lite.export.operators import RULES
 from tinygrad_lite.export.terms import Term, apply, result
 
 
@@ -28,12 +28,12 @@ def _translated(node: Node, operands: list[Term]) -> Term:
         return _end("Input", node, carry=node.options["number"] if node.primitive is CARRY else None)
     if node.primitive is ADVANCE:
         return _end("Output", node, operands[1])
-    if not has_rule(node.primitive):
+    if node.primitive not in RULES:
         raise TraceError(
             f"{node.primitive.name} cannot be exported to ONNX. Write it with other operations, or compute it outside "
             f"the model.\n  at {node.line}"
         )
-    return RULES[node.primitive.name](node, *operands, **node.options)
+    return RULES[node.primitive](node, *operands, **node.options)
 
 
 def _scan(counter: Node | None, nodes: list[Node], terms: Mapping[Node, Term]) -> dict[Node, Term]:

@@ -49,6 +49,8 @@ class _Writer:
         if term.operator == "Scan":
             attributes["body"] = body = self.graph(term.inputs[-1], inputs.pop())
             outputs = [f"{name}/{place}" for place in range(len(body.output))]
+        if message := attributes.pop("message", None):  # Runtimes report the name of a node that fails.
+            name = f"{name}: {message}"
         return helper.make_node(term.operator, inputs, outputs, name, **attributes)
 
 
