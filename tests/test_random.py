@@ -10,6 +10,7 @@ from scipy import stats
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn, random
+from tinygrad_lite.sklearn import MLPRegressor
 from tinygrad_lite.testing import gradcheck
 
 COUNT = 20_000
@@ -234,6 +235,12 @@ class TestForks:
         assert len(np.unique(drawn)) == drawn.size
         np.testing.assert_array_equal(family(1), drawn)
         assert not np.isin(family(2), drawn).any()
+
+    @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+    def test_an_estimator_between_two_forks_does_not_make_them_alike(self):
+        first = in_a_fork(lambda: random.random().item())
+        MLPRegressor(hidden_layer_sizes=2, dropout=0.5, max_iter=1, random_state=0).fit([[0], [1]], [0, 1])
+        assert in_a_fork(lambda: random.random().item()) != first
 
     def test_a_fork_leaves_the_parent_alone_and_a_child_may_seed_itself(self):
         def seeded():

@@ -33,9 +33,14 @@ _fork_lock = threading.Lock()
 def seed(n: int) -> None:
     """Restart the stream behind initial weights, shuffling, validation splits, dropout and `tl.random`."""
     for cell in (counter, origin):
-        write(cell, _scramble(np.array([operator.index(n) % 2**64], np.uint64)))
+        write(cell, starting_point(n))
     if active_tracer.get() is None:  # A trace may change only cells.
         _forks.clear()
+
+
+def starting_point(seed: int) -> Value:
+    """The value of `counter` for a seed."""
+    return _scramble(np.array([operator.index(seed) % 2**64], np.uint64))
 
 
 def numpy_generator() -> np.random.Generator:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite import optim, random
+from tinygrad_lite import optim
 from tinygrad_lite.random import stream
 from tinygrad_lite.sklearn.network import Network, Rows
 from tinygrad_lite.state import read, write
@@ -84,10 +84,9 @@ def _optimizer(network: Network, settings: dict[str, Any]) -> optim.Optimizer:
 def _own_stream(generator: np.random.Generator) -> Iterator[None]:
     """Have dropout draw from a stream of our own, and put the user's back afterwards. All threads share that one."""
     with _stream_lock:
-        saved = {cell: read(cell) for cell in (stream.counter, stream.origin)}
-        random.seed(int(generator.integers(2**63)))
+        saved = read(stream.counter)
+        write(stream.counter, stream.starting_point(int(generator.integers(2**63))))
         try:
             yield
         finally:
-            for cell, value in saved.items():
-                write(cell, value)
+            write(stream.counter, saved)

@@ -63,7 +63,8 @@ def _column_scales(rows: Rows, alpha: float) -> Array:
     """A diagonal preconditioner for the first layer. Without it, the weights of small columns would seem converged."""
     largest, smallest = [each.toarray().ravel() if issparse(each) else each for each in (rows.x.max(0), rows.x.min(0))]
     sizes = np.hypot(np.maximum(largest, -smallest), np.sqrt(alpha / len(rows.y)))  # The penalty adds curvature too.
-    return np.where((sizes == 0) | (sizes == np.clip(sizes, *_WELL_SCALED)), 1.0, sizes)
+    is_kept = (sizes == 0) | (sizes == np.clip(sizes, *_WELL_SCALED))
+    return np.asarray(np.where(is_kept, 1, sizes), np.float64)
 
 
 def _flat(tensors: list[Any]) -> Any:
