@@ -46,7 +46,7 @@ def test_a_layer_that_is_applied_to_one_row_twice_is_right_to_third_order():
 @pytest.mark.parametrize("count", [0, 3, 16, 20, 32])
 @pytest.mark.parametrize("is_direct", [False, True])
 def test_a_few_rows_times_a_large_matrix(order, count, is_direct, monkeypatch):
-    monkeypatch.setattr(blas, "_HAS_DIRECT_KERNELS", is_direct)
+    monkeypatch.setattr(blas, "_has_direct_kernels", lambda: is_direct)
     rows = np.array(np.arange(count * 400).reshape(count, 400) % 7, np.float32, order=order)
     matrix = np.arange(40000, dtype=np.float32).reshape(400, 100) % 11
     np.testing.assert_array_equal((tl.Tensor(rows) @ np.array(matrix, order=order)).numpy(), rows @ matrix)
@@ -108,7 +108,8 @@ def test_a_weight_that_waits_for_its_gradient_keeps_its_dtype():
     np.testing.assert_array_equal(weight.grad.numpy(), np.full((9, 9), 2, np.float32), strict=True)
 
 
-@pytest.mark.parametrize("build", [{}, {"SIMD Extensions": {"found": ["X86_V4"]}}])
-def test_a_numpy_that_says_little_about_its_build_gets_plain_products(build, monkeypatch):
-    monkeypatch.setattr(np, "show_config", lambda mode: build)
-    assert not blas._has_direct_kernels()
+@pytest.mark.parametrize("cores", [[], [None], ["Haswell"], ["SkylakeX", None], ["SkylakeX"]])
+def test_only_openblas_with_avx512_gets_blocks_of_rows(cores, monkeypatch):
+    libraries = [{"user_api": "openmp"}, *[{"user_api": "blas", "architecture": core} for core in cores]]
+    monkeypatch.setattr("threadpoolctl.threadpool_info", lambda: libraries)
+    assert blas._has_direct_kernels.__wrapped__() == (cores == ["SkylakeX"])

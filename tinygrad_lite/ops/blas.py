@@ -1,7 +1,6 @@
 """How eager code hands a matrix product to BLAS. A few rows times a large matrix, as in a recurrence, needs care."""
 
-import os
-from typing import Any
+import functools
 
 import numpy as np
 
@@ -9,18 +8,16 @@ from tinygrad_lite.ops.primitive import Value
 
 _FEW_ROWS, _LARGE_MATRIX = 32, 1 << 15
 _BLOCK_ROWS = 8
+_AVX512_CORES = "SkylakeX", "Cooperlake", "SapphireRapids"  # As OpenBLAS names them.
 
 
+@functools.cache
 def _has_direct_kernels() -> bool:
     """Whether small products run on one thread and straight from their factors, as OpenBLAS has them with AVX-512."""
-    build: dict[str, Any] = np.show_config(mode="dicts")  # type: ignore[assignment]  # It leaves out empty sections.
-    extensions = build.get("SIMD Extensions", {}).get("found", ())
-    library = build.get("Build Dependencies", {}).get("blas", {}).get("name", "")
-    is_wide = not {"AVX512_SKX", "X86_V4"}.isdisjoint(extensions)
-    return is_wide and "openblas" in library and "OPENBLAS_CORETYPE" not in os.environ
+    import threadpoolctl  # noqa: PLC0415
 
-
-_HAS_DIRECT_KERNELS = _has_direct_kernels()
+    libraries = [each for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"]
+    return bool(libraries) and all(each.get("architecture") in _AVX512_CORES for each in libraries)
 
 
 def multiply_matrices(a: Value, b: Value) -> Value:
@@ -40,4 +37,4 @@ def multiply_matrices(a: Value, b: Value) -> Value:
 def _suits_direct_kernels(a: Value, b: Value) -> bool:
     """Whether OpenBLAS takes a block of rows for a small product. With a transposed `b` it has to be narrow too."""
     fits = b.nbytes <= 1 << 18 and (b.flags.c_contiguous or b.shape[1] <= 128)
-    return bool(_HAS_DIRECT_KERNELS and fits and len(a) > _BLOCK_ROWS and len(a) % _BLOCK_ROWS == 0)
+    return fits and len(a) > _BLOCK_ROWS and len(a) % _BLOCK_ROWS == 0 and _has_direct_kernels()
