@@ -1,3 +1,4 @@
+import math
 import os
 import subprocess
 import sys
@@ -9,8 +10,9 @@ import pytest
 
 import tinygrad_lite as tl
 from tinygrad_lite import losses, nn, optim
+from tinygrad_lite.compiler import cores
 from tinygrad_lite.compiler.pacing import Pacer
-from tinygrad_lite.compiler.threads import shard_count, sharding
+from tinygrad_lite.compiler.threads import Wish, shard_count, sharding
 
 SET_UP = """
 import multiprocessing, os, threading, time, warnings
@@ -102,6 +104,41 @@ def test_the_default_follows_the_environment(tmp_path):
     if hasattr(os, "sched_setaffinity"):
         pinned = f"import os; os.sched_setaffinity(0, [{min(os.sched_getaffinity(0))}]); {source}"
         assert output_of(pinned, tmp_path, OMP_NUM_THREADS="8") == ["1"]
+
+
+V1, V2 = "4:memory:/other\n2:cpu,cpuacct:/pod/box\n0::/", "0::/pod/box"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        (V2, {"pod/box/cpu.max": "150000 100000"}, 2),
+        (V2, {"pod/box/cpu.max": "max 100000", "pod/cpu.max": "300000 100000"}, 3),
+        (V2, {"pod/box/cpu.max": "max 100000"}, math.inf),
+        ("0::/", {"cpu.max": "5000 100000"}, 1),
+        (V1, {"cpu/cpu.cfs_quota_us": "400000", "cpu/cpu.cfs_period_us": "100000"}, 4),
+        (V1, {"cpu/pod/box/cpu.cfs_quota_us": "-1", "cpu/pod/box/cpu.cfs_period_us": "100000"}, math.inf),
+        ("", {}, math.inf),
+    ],
+)
+def test_the_quota_of_a_container_is_found(groups, files, expected, tmp_path):
+    files = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text + "\n" for name, text in files.items()}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert cores.cpu_quota(tmp_path) == expected
+
+
+def test_the_default_keeps_within_the_limit_of_the_system(monkeypatch):
+    monkeypatch.setattr(Wish, "count", None)
+    monkeypatch.setattr(cores, "_system_limit", lambda: 1)
+    assert tl.get_num_threads() == 1
+
+
+@pytest.mark.skipif(sys.platform != "darwin", reason="Only macOS has this sysctl.")
+def test_a_mac_counts_its_performance_cores():
+    reported = subprocess.run(["sysctl", "-in", "hw.perflevel0.logicalcpu"], capture_output=True, text=True).stdout
+    assert cores.performance_cores() == float(reported.strip() or "inf")
 
 
 @pytest.mark.parametrize("method", ["spawn"] if sys.platform == "win32" else ["spawn", "fork"])

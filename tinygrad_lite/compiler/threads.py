@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lite.compiler.cores import usable_cores
+
 MOST_THREADS = 64
 # The pool is a header and then a mailbox for each helper, all on cache lines of their own. These are their words.
 LINE_WORDS = 16
@@ -37,10 +39,10 @@ class Wish:
 
 
 def get_num_threads() -> int:
-    """How many threads compiled code may use: by default `OMP_NUM_THREADS`, at most the CPUs open to this process."""
+    """How many threads compiled code may use: by default `OMP_NUM_THREADS`, at most the cores that it can use."""
     if Wish.count is not None:
         return Wish.count
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = usable_cores()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(available, MOST_THREADS, int(asked) if asked.isdecimal() and int(asked) else available)
 
