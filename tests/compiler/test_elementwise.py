@@ -4,22 +4,35 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
+from tinygrad_lite.compiler import target
 from tinygrad_lite.compiler.codegen.approximations import LARGEST_ANGLE
 from tinygrad_lite.compiler.codegen.elementwise import LIBRARY, is_native
 from tinygrad_lite.ops.primitive import PRIMITIVES
 
 DTYPES = [np.bool_, np.int8, np.uint8, np.int32, np.int64, np.uint64, np.float32, np.float64]
 APPROXIMATED = [np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos]
-SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 100.0, 1e30, -1e30, np.inf, -np.inf, np.nan]
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 100.0, -1e30, np.inf, -np.inf, np.nan]
 
 
 def edge_values(dtype):
     if np.dtype(dtype).kind == "f":
-        return np.array(SPECIAL, dtype)
+        limits = np.finfo(dtype)
+        return np.array([*SPECIAL, limits.max, -limits.tiny, limits.smallest_subnormal], dtype)
     if dtype is np.bool_:
         return np.array([False, True])
     limits = np.iinfo(dtype)
     return np.array([0, 1, 2, 7, 64, limits.max, limits.min, limits.min + 1, max(limits.min, -1)], dtype)
+
+
+def assert_agree(found, expected, name, is_rounded, has_signs=True):
+    assert found.dtype == expected.dtype, name
+    if is_rounded and found.dtype.kind == "f":
+        limits = np.finfo(found.dtype)
+        np.testing.assert_allclose(found, expected, 4 * limits.eps, 2 * limits.smallest_subnormal, err_msg=name)
+    else:
+        np.testing.assert_array_equal(found, expected, err_msg=name)
+    if has_signs:
+        np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]), err_msg=name)
 
 
 def native_ufuncs(dtype):
@@ -40,12 +53,32 @@ def test_every_native_operation_matches_numpy_on_edge_values(dtype, processor):
         return [ufunc(*(a, b)[: ufunc.nin]) for ufunc in ufuncs]
 
     for ufunc, found, expected in zip(ufuncs, tl.jit(apply_all)(a, b), apply_all(a, b), strict=True):
-        assert found.dtype == expected.dtype
-        if ufunc in APPROXIMATED or ufunc.__name__ in LIBRARY:
-            limits = np.finfo(found.dtype)
-            np.testing.assert_allclose(found, expected, rtol=4 * limits.eps, atol=limits.tiny, err_msg=ufunc.__name__)
-        else:
-            np.testing.assert_array_equal(found, expected, err_msg=ufunc.__name__)
+        is_rounded = ufunc in APPROXIMATED or ufunc.__name__ in LIBRARY
+        # Which of 0.0 and -0.0 is NumPy's maximum depends on the processor.
+        has_signs = ufunc not in (np.maximum, np.minimum) or target.host().is_x86
+        assert_agree(found, expected, ufunc.__name__, is_rounded, has_signs)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@np.errstate(all="ignore")
+def test_every_rewrite_matches_numpy_on_edge_values(dtype):
+    constants = [0, 1, 2, 3, 4, 0.5, -0.5, -1.0, -2.0, -0.0]
+    x = edge_values(dtype)
+
+    def apply_all(x, half):
+        results = {f"power {each}": x**each for each in constants} | {f"times {each}": x * each for each in constants}
+        return results | {"square": np.square(x), "power at run time": x**half}
+
+    found = tl.jit(apply_all)(x, 0.5)
+    for name, expected in apply_all(x, 0.5).items():
+        assert_agree(found[name], expected, name, is_rounded=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@np.errstate(all="ignore")
+def test_relu_gives_a_positive_zero(dtype, processor):
+    found = tl.jit(lambda x: np.exp(-1 / tl.relu(-x)))(np.array([0, -0.0, np.nan], dtype))
+    np.testing.assert_array_equal(found, [0, 0, np.nan])
 
 
 @pytest.mark.parametrize("source", [*DTYPES, np.float16])
@@ -101,10 +134,13 @@ def test_large_arrays_need_no_numpy(function):
     assert "NumPy" not in tl.jit(function).plan(np.ones(1000))
 
 
-def test_comparison_with_an_integer_outside_the_dtype():
-    x = np.array([0, 156, 255], np.uint8)
-    found = tl.jit(lambda x: (x != -100, x < 300))(x)
-    assert [each.tolist() for each in found] == [[True] * 3, [True] * 3]
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.uint64])
+def test_comparison_with_an_integer_outside_the_dtype(dtype):
+    def compare(x):
+        bounds = -1, -100, 300, 2**63, 2**64, -(2**63) - 1
+        return [each for bound in bounds for each in (x > bound, x == bound, np.less_equal(bound, x))]
+
+    np.testing.assert_array_equal(tl.jit(compare)(edge_values(dtype)), compare(edge_values(dtype)))
 
 
 def test_the_floating_point_mode_is_restored():

@@ -33,7 +33,7 @@ def test_repeats_dead_code_and_identities_leave_the_graph():
         return (np.exp(x) * 1 + np.exp(x)).reshape(6).reshape(2, 3).astype(np.float32)
 
     assert str(graph_of(wasteful, (2, 3))).splitlines() == [
-        "v0: float32[2, 3] = input(order=C, number=0)",
+        "v0: float32[2, 3] = input(order=C, number=0, is_sizable=False)",
         "v1: float32[2, 3] = exp(v0)",
         "v2: float32[2, 3] = add(v1, v1)",
         "return v2",
@@ -122,3 +122,11 @@ def test_valid_code_is_emitted_for_other_systems(processor):
         module.triple = processor.triple
         module.verify()
         assert len(native.target_machine(processor).emit_object(module)) > 100
+
+
+@pytest.mark.skipif(not host().is_x86, reason="It asks for x86-64 code.")
+def test_a_large_stack_frame_is_probed_on_windows():
+    windows = Target("x86_64-pc-windows-msvc", "skylake-avx512", "+avx512f")
+    steps, _ = arrange(graph_of(lambda a, b: a @ b, (64, 64), (64, 64)), windows)
+    source = native.kernel_source([steps[-1]._replace(rows=24, columns=64)], windows)  # Its sums take 6 KB or more.
+    assert "__chkstk" in native.target_machine(windows).emit_assembly(llvm.parse_assembly(source))

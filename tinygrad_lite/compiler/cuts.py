@@ -57,7 +57,9 @@ def _with_total(part: Kernel, parts: int) -> tuple[Kernel, Kernel]:
     for each in part.body:
         moved = each._replace(operands=tuple([start + operand for operand in each.operands]))
         code.append(Instruction("cast", each.dtype, (total,)) if each.operation == "reduced" else moved)
-    return reduction(operation, part.shape, part.reduced, part.terms, sums), Kernel(part.shape, tuple(code))
+    stages = reduction(operation, part.shape, part.reduced, part.terms, sums), Kernel(part.shape, tuple(code))
+    partial, whole = (replace(stage, keeps_subnormals=part.keeps_subnormals) for stage in stages)
+    return partial, whole
 
 
 def _is_confined(access: Access, extents: Sequence[int], shift: int, parts: int) -> bool:

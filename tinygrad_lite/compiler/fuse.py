@@ -130,7 +130,8 @@ def merge(first: Kernel, second: Kernel) -> Kernel | None:
     first, second = first.with_axes(axes[0]), second.with_axes(axes[1])
     if _conflicts(first, second) or _conflicts(second, first):
         return None
-    return replace(second if second.reduction else first, body=_joined(first.body, second.body))
+    body, keeps_subnormals = _joined(first.body, second.body), first.keeps_subnormals or second.keeps_subnormals
+    return replace(second if second.reduction else first, body=body, keeps_subnormals=keeps_subnormals)
 
 
 def _common_axes(first: Kernel, store: Access, second: Kernel, load: Access) -> tuple[list[Axis], list[Axis]] | None:

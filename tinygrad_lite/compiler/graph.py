@@ -15,7 +15,7 @@ type DType = np.dtype[Any]
 type Order = Literal["C", "F"]
 
 # An array supplied at run time, and an array whose elements all equal a value that is written into the code.
-INPUT = Primitive("input", lambda order, number: None, listed=False)
+INPUT = Primitive("input", lambda order, number, is_sizable: None, listed=False)
 LITERAL = Primitive("literal", lambda value: value, listed=False)
 
 # Within a loop: the step in hand, that step's row of an array, a value handed on from step to step, and its next value.

@@ -1,12 +1,15 @@
 """The shape and dtype of a primitive's result, worked out without computing it."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lite.compiler.graph import ADVANCE, CARRY, FINAL, ROW, STACK, TOTAL, DType
+from tinygrad_lite.compiler.number import sample
 from tinygrad_lite.compiler.symbolic import Symbolic
+from tinygrad_lite.ops import logic
 from tinygrad_lite.ops.arithmetic import cast, select
 from tinygrad_lite.ops.checks import required
 from tinygrad_lite.ops.convolution import positions, sliding_product
@@ -18,6 +21,7 @@ from tinygrad_lite.ops.shapes import joined, shape_only
 
 type Type = tuple[Shape, DType]
 _BOOL = np.dtype(bool)
+COMPARISONS = {logic.equal, logic.not_equal, logic.less, logic.less_equal, logic.greater, logic.greater_equal}
 
 
 def is_weak(value: Value) -> bool:
@@ -36,22 +40,28 @@ def _ufunc(primitive: Primitive) -> Any:
 
 def elementwise_dtypes(primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Sequence[DType]:
     """The dtypes that NumPy would cast the operands to, and last that of the result."""
-    samples = [(0.0 if each.weak else each.dtype) if isinstance(each, Symbolic) else each for each in operands]
+    samples = [each.dtype if type(each) is Symbolic else sample(each) for each in operands]
     if primitive is cast:
         return np.result_type(samples[0]), options["dtype"]
     if primitive is select:
         dtype = np.result_type(*samples[1:])
         return _BOOL, dtype, dtype, dtype
-    dtypes = _ufunc(primitive).resolve_dtypes((*[type(s) if is_weak(s) else np.result_type(s) for s in samples], None))
-    if dtypes[-1] == _BOOL and any(_overflows(sample, dtype) for sample, dtype in zip(samples, dtypes, strict=False)):
-        return *[np.dtype(np.int64)] * len(samples), _BOOL  # NumPy compares exactly with integers out of range.
-    return dtypes  # type: ignore[no-any-return]
+    kinds = [type(each) if is_weak(each) else np.result_type(each) for each in samples]
+    return _ufunc(primitive).resolve_dtypes((*kinds, None))  # type: ignore[no-any-return]
 
 
-def _overflows(sample: Any, dtype: DType) -> bool:
-    if type(sample) is not int or dtype.kind not in "iu":
-        return False
-    return not np.iinfo(dtype).min <= sample <= np.iinfo(dtype).max
+def comparable(a: Value, b: Value) -> tuple[Value, Value]:
+    """The operands of a comparison. NumPy compares exactly with a Python integer that the other's dtype cannot hold."""
+    return _comparable(a, b), _comparable(b, a)
+
+
+def _comparable(value: Value, other: Value) -> Value:
+    if type(sample(value)) is not int or not hasattr(other, "dtype") or other.dtype.kind not in "iu":
+        return value
+    if type(value) is not int:
+        return value._as_number()  # A float holds any traced integer.
+    limits = np.iinfo(other.dtype)
+    return -math.inf if value < limits.min else math.inf if value > limits.max else value
 
 
 def has_rule(primitive: Primitive) -> bool:

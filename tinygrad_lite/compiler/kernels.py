@@ -101,7 +101,8 @@ class Kernel:
     """For each point of `shape`: reduce the last of `terms` over `reduced`, then run `body`.
 
     `reduction` is "add", "maximum" or "minimum", or "dot", which adds up the product of two terms. Strides in the body
-    go over `shape`, and those in the terms over `shape + reduced`.
+    go over `shape`, and those in the terms over `shape + reduced`. Subnormal results are flushed to zero unless it
+    `keeps_subnormals`.
     """
 
     shape: Shape
@@ -109,6 +110,7 @@ class Kernel:
     reduction: str | None = None
     reduced: Shape = ()
     terms: tuple[Instruction, ...] = ()
+    keeps_subnormals: bool = False
 
     @property
     def extents(self) -> Shape:

@@ -65,7 +65,9 @@ class _LoopLowering:
                 lowering.add(node)
             for result in self._exits[node]:
                 if result not in lowering.places:
+                    start = len(lowering.steps)
                     lowering.places[result] = rules[result.primitive](node)
+                    lowering.set_underflow(start, result)
         lowering.overwrite([(lowering.place(node), node.operands[1]) for node in advances])
         repeat, lowering.steps = Repeat(self._length, lowering.steps), outside
         for kernel in self._before:

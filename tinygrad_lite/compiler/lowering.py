@@ -13,6 +13,7 @@ from tinygrad_lite.compiler.convolution import lower_sliding_product
 from tinygrad_lite.compiler.graph import INPUT, LITERAL, Graph, Node, Order
 from tinygrad_lite.compiler.kernels import Access, HostCall, Instruction, Kernel, Slot, Step, copy, dense, literal
 from tinygrad_lite.compiler.layouts import dense_like, memory_order, viewed
+from tinygrad_lite.compiler.subnormals import needing_subnormals
 from tinygrad_lite.compiler.target import Target
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import required
@@ -35,6 +36,7 @@ class Lowering:
         self.slots: list[Slot] = []
         self.places: dict[Node, Access] = {}
         self._target, self._owner = target, formulas.owners(graph)
+        self._needing_subnormals = needing_subnormals(graph)
         self._streamed = graph.inputs[:streamed]
         self._members: dict[Node, list[Node]] = defaultdict(list)
         for node in graph.inputs:
@@ -46,7 +48,15 @@ class Lowering:
             for owner in self._owner[node]:
                 self._members[owner].append(node)
         elif node.primitive not in (INPUT, LITERAL):
+            start = len(self.steps)
             self.places[node] = self._computed(node) if node.size else dense(node.shape, node.dtype)
+            self.set_underflow(start, node, *self._members[node])
+
+    def set_underflow(self, start: int, *nodes: Node) -> None:
+        """Have the steps from `start` on keep subnormals, if any of the nodes that they compute needs that."""
+        if not self._needing_subnormals.isdisjoint(nodes):
+            steps = self.steps[start:]
+            self.steps[start:] = [replace(s, keeps_subnormals=True) if isinstance(s, Kernel) else s for s in steps]
 
     def add_output(self, node: Node) -> None:
         """Hand a node's value to the caller."""

@@ -21,10 +21,12 @@ from tinygrad_lite.compiler.graph import (
     needed,
     order_of,
 )
+from tinygrad_lite.compiler.number import Number
+from tinygrad_lite.compiler.subnormals import is_sizable
 from tinygrad_lite.compiler.symbolic import Symbolic
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.ops.arithmetic import cast
-from tinygrad_lite.ops.checks import required
+from tinygrad_lite.ops.checks import require, required
 from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.quiet import quietly
@@ -47,20 +49,20 @@ class Recorder:
         self._examples: dict[Node, Value] = {}
         self._handles: list[weakref.ref[Symbolic]] = []
 
-    def input(self, example: Value, order: Order = "C") -> Node:
+    def input(self, example: Value, order: Order = "C", is_constant: bool = False) -> Node:
         """A new input, with the shape and dtype of `example`."""
         example = np.asarray(example)
         if example.dtype.kind not in "biuf" or example.itemsize > 8:
             self.refuse(f"Compiled code holds real numbers and booleans, not {example.dtype}. Convert the array first.")
-        options = {"order": order, "number": len(self.inputs)}
+        options = {"order": order, "number": len(self.inputs), "is_sizable": is_constant and is_sizable(example)}
         node = self.node(INPUT, (), options, example.shape, example.dtype.newbyteorder("="))
         self.inputs.append(node)
         self._examples[node] = example
         return node
 
     def handle(self, node: Node, weak: bool = False) -> Symbolic:
-        """A symbolic array for a node."""
-        handle = Symbolic(self, node, weak)
+        """A symbolic array for a node or, if `weak`, a traced Python number."""
+        handle = (Number if weak else Symbolic)(self, node)
         self._handles.append(weakref.ref(handle))
         return handle
 
@@ -133,12 +135,22 @@ class Recorder:
 
     def _apply_elementwise(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
         operands = [np.asarray(each) if isinstance(each, (list, tuple, range)) else each for each in operands]
+        operands = inference.comparable(*operands) if primitive in inference.COMPARISONS else operands
         *dtypes, dtype = inference.elementwise_dtypes(primitive, operands, options)
-        arrays = list(map(self.symbolic, operands, dtypes))
+        arrays = list(map(self._operand, operands, dtypes))
         shapes = {array.shape for array in arrays} - {()}
         shape = np.broadcast_shapes(*shapes) if len(shapes) != 1 else shapes.pop()
-        weak = primitive is not cast and dtype.kind == "f" and all(map(inference.is_weak, operands))
-        return self.handle(self._operation(primitive, arrays, options, shape, dtype), weak)
+        return self.handle(self._operation(primitive, arrays, options, shape, dtype))
+
+    def _operand(self, value: Value, dtype: DType) -> Symbolic:
+        """A value in the dtype of an operation. As in NumPy, a Python integer must fit."""
+        if type(value) is not Number:
+            return self.symbolic(value, dtype)
+        array = value._as_array()
+        if array.dtype.kind == "i" and dtype.kind in "iu" and dtype != array.dtype:
+            fits = (array >= np.iinfo(dtype).min) & (array <= np.iinfo(dtype).max)
+            array = require(array, fits, f"Python integer {{value}} out of bounds for {dtype}", OverflowError)
+        return self.symbolic(array, dtype)
 
     def _operation(
         self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any], shape: Shape, dtype: DType
@@ -156,7 +168,7 @@ class Recorder:
         if key not in self._constant_nodes:
             order = order_of(core)
             core = np.array(core, core.dtype.newbyteorder("="), order=order)
-            self._constant_nodes[key] = node = self.input(core, order)
+            self._constant_nodes[key] = node = self.input(core, order, is_constant=True)
             self.constants[node] = core
         handle = self.handle(self._constant_nodes[key])
         return handle if handle.shape == array.shape else broadcast(handle, shape=array.shape)

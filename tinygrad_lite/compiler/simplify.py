@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.compiler import lookups
+from tinygrad_lite.compiler.codegen.elementwise import is_native
 from tinygrad_lite.compiler.graph import LITERAL, ROW, STACK, TOTAL, DType
 from tinygrad_lite.compiler.symbolic import Symbolic
 from tinygrad_lite.ops.arithmetic import astype, cast, multiply, power, square
@@ -67,9 +68,22 @@ def _power(base: Symbolic, exponent: Symbolic) -> Value:
         return functools.reduce(operator.mul, [base] * int(value))
     if base.dtype.kind != "f":
         return None
-    if value in (-0.5, -1, -2):
-        return 1 / _power(base, base.recorder.symbolic(-value))
+    if value in (-1, -2):  # The reciprocal comes first, since the square may overflow where the result does not vanish.
+        return _power(1 / base, base.recorder.symbolic(-value))
+    if value == -0.5:  # Unlike a root, this power is positive at -0.0 and defined at -inf.
+        return np.where(base == -np.inf, 0, abs(1 / np.sqrt(base)))
+    if value is None and exponent.size == 1:
+        return _power_or_root(base, exponent)
     return np.sqrt(base) if value == 0.5 else None
+
+
+def _power_or_root(base: Symbolic, exponent: Symbolic) -> Value:
+    """NumPy takes the square root whenever a single exponent is 0.5. That differs from `pow` at -0.0 and -inf."""
+    if not is_native("power", [base.dtype] * 2, base.dtype, base.size):
+        return None
+    shape = np.broadcast_shapes(base.shape, exponent.shape)
+    raised = base.recorder.node(power, (base.node, exponent.node), {}, shape, base.dtype)
+    return np.where(exponent == 0.5, np.sqrt(base), base.recorder.handle(raised))
 
 
 def _reshape(x: Symbolic, shape: Shape) -> Value:

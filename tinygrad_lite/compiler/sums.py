@@ -55,4 +55,4 @@ def _stages(kernel: Kernel, size: int) -> list[Kernel]:
         stages.append(reduction(operation, tail.shape, tail.reduced, tail.terms, last.with_strides(sums.strides[1:])))
     load = Instruction("load", dtype, (), sums.with_strides((*sums.strides[1:], sums.strides[0])))
     stages.append(Kernel(kernel.shape, kernel.body, "add", (count + (rest > 0),), (load,)))
-    return [stage.without_unit_axes() for stage in stages]
+    return [replace(stage.without_unit_axes(), keeps_subnormals=kernel.keeps_subnormals) for stage in stages]

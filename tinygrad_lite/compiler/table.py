@@ -4,7 +4,7 @@ Word 0 is the address of the thread pool, word 1 the position of the next step, 
 the driver last returned, or 0 at the end. Each step is a code, its length, and its arguments:
 
 - a kernel's address: the most threads that may share it, the addresses of its accesses, and those of
-  any errand and of its accesses
+  any errand and of its accesses. One that keeps subnormals is the first argument of the driver's `with_subnormals`
 - MOVE: pairs of a position in the table and a distance, which is added to the address there
 - REPEAT: the repetitions left, their number for next time, and the position to go back to
 - PYTHON: return to the caller. The arguments are the addresses that it needs
@@ -83,7 +83,8 @@ class Table:
             arguments = [each._replace(offset=0) if each else 0 for each in (step.passed, *step.operands, step.result)]
             self.host_calls[self._add(PYTHON if step.passed is None else CHECK, arguments)] = step
         else:
-            function, *accesses = self._call(step, shifts)
+            wrapper = [self._program.driver.with_subnormals] * step.kernel.keeps_subnormals
+            function, *accesses = wrapper + self._call(step, shifts)
             self._add(function, [step.parts, *accesses, *(self._call(step.errand, shifts) if step.errand else ())])
         if self._has_pauses:
             self.pauses[self._add(PYTHON, [0])] = step

@@ -50,7 +50,8 @@ class Tiled(NamedTuple):
         return math.ceil(self.kernel.shape[axis] / self.step(axis))
 
     def __str__(self) -> str:
-        return str(self.kernel) if self.split is None else f"{self.kernel}; shared along axis {self.split}"
+        shared = "" if self.split is None else f"; shared along axis {self.split}"
+        return f"{self.kernel}{'; keeps subnormals' * self.kernel.keeps_subnormals}{shared}"
 
 
 def tile(kernel: Kernel, target: Target, steady: Set[Buffer] = frozenset()) -> list[Tiled]:

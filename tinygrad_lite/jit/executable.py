@@ -205,7 +205,7 @@ def _rebuild(result: Result, outputs: Iterator[Array]) -> Any:
         return detail
     array = next(outputs)
     if kind not in _NODES:
-        return array if kind == "array" else array[()] if kind == "scalar" else float(array)
+        return array if kind == "array" else array[()] if kind == "scalar" else array.item()
     tensor = wrap(array, _NODES[kind])
     if detail is not None:
         tensor._logits = Logits(detail, wrap(next(outputs), tensor._node))

@@ -34,7 +34,7 @@ class _ArgumentAssigned(Exception):
 class Result(NamedTuple):
     """How to make one leaf of the function's result. `detail` is a Python value, or the kind of carried logits."""
 
-    kind: Literal["python", "array", "scalar", "float", "tensor", "tensor without its graph"]
+    kind: Literal["python", "array", "scalar", "number", "tensor", "tensor without its graph"]
     detail: Any = None
 
 
@@ -186,7 +186,7 @@ class _Tracer:
         if self._recorder.survivors():
             gc.collect()  # They may only be waiting for the cycle collector.
         for value in _held_by([*roots, sys.modules]) if self._recorder.survivors() else ():
-            if type(value) is Symbolic and value.recorder is self._recorder:
+            if issubclass(type(value), Symbolic) and value.recorder is self._recorder:
                 raise TraceError(
                     "A traced value was stored away, where later calls could not update it. Return it as an array or "
                     f"a Tensor, alone or in a list, tuple or dict.\n  It was computed at {value.node.line}"
@@ -233,7 +233,7 @@ class _Tracer:
             return Result("python", leaf)
         value = self._recorder.symbolic(leaf)
         outputs.append(value.node)
-        return Result("float" if value.weak else "array" if value.shape else "scalar")
+        return Result("number" if value.weak else "array" if value.shape else "scalar")
 
     def _finish(self, outputs: list[Node], results: list[Result], structure: trees.Structure) -> Trace:
         cleared = [cell for cell in self._written if self._values[cell] is None]

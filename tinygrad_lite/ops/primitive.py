@@ -13,6 +13,7 @@ type Shape = tuple[int, ...]
 
 PRIMITIVES: dict[str, Primitive] = {}
 OVERRIDES: dict[Callable[..., Any], Callable[..., Any]] = {}
+_NUMPY_TYPES = np.ndarray, np.generic
 
 
 class Operand:
@@ -34,6 +35,10 @@ class Operand:
     def _is_number(self) -> bool:
         """Whether this stands for a Python float."""
         return False
+
+    def _as_array(self) -> Value:
+        """This value with a firm dtype, even if it stands for a Python number."""
+        return self
 
     def _as_number(self) -> Value:
         """This scalar, promoting as a Python float does."""
@@ -130,7 +135,9 @@ def from_ufunc(ufunc: np.ufunc, *derivatives: Callable[..., Value] | None, quiet
 
 def as_array(value: Value) -> Value:
     """`value` as something with a shape and a dtype."""
-    return value if isinstance(value, (Operand, np.ndarray, np.generic)) else np.asarray(value)
+    if isinstance(value, _NUMPY_TYPES):
+        return value
+    return value._as_array() if isinstance(value, Operand) else np.asarray(value)
 
 
 def as_number(value: Value) -> Value:

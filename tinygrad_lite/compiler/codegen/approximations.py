@@ -38,7 +38,7 @@ class Approximations:
     def expm1(self, x: Register) -> Register:
         bound = self._limits.nmant + 2.0  # Beyond this, one of the two terms is lost in rounding.
         near = self._expm1_near_zero(self._clamp(x, -bound, bound))
-        return self._where("ogt", x, bound, self.exp(x), near)
+        return self._intrinsic("copysign", self._where("ogt", x, bound, self.exp(x), near), x)
 
     def tanh(self, x: Register) -> Register:
         size = self._intrinsic("fabs", x)
@@ -70,7 +70,9 @@ class Approximations:
         logarithm = self.log(rounded)
         # The first-order term gives back what the addition rounded away.
         lost = self._binary("fdiv", self._binary("fsub", x, self._binary("fsub", rounded, 1)), rounded)
-        return self._where("ord", lost, 0, self._binary("fadd", logarithm, lost), logarithm)
+        return self._intrinsic(
+            "copysign", self._where("ord", lost, 0, self._binary("fadd", logarithm, lost), logarithm), x
+        )
 
     def sin(self, x: Register, half_turns: float = 0.0) -> Register:
         """sin(x + half_turns · π), for angles up to `LARGEST_ANGLE`."""

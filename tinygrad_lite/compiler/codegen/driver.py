@@ -11,13 +11,14 @@ _IDLE, _OFFERED, _TAKEN, _ASLEEP = range(4)
 # A waiting thread lets others run after every few microseconds, and an idle helper sleeps after a few hundred.
 _SPINS_TO_YIELD, _SPINS_TO_SLEEP = 128, 16384
 
-# Rounding is to nearest, and results too small to be normal become zero: moments of dead units decay into that range,
-# where CPUs crawl. `swap_mode` sets a mode and returns the one from before.
+# Rounding is to nearest. `@mode` flushes subnormal results to zero and `@gradual` keeps them (see `subnormals`).
+# `swap_mode` sets a mode and returns the one from before.
 _X86 = """
 declare void @llvm.x86.sse.stmxcsr(ptr)
 declare void @llvm.x86.sse.ldmxcsr(ptr)
 declare void @llvm.x86.sse2.pause()
-@mode = constant i64 40832
+@mode = constant i64 u0x9F80
+@gradual = constant i64 u0x1F80
 define internal i64 @swap_mode(i64 %new) nounwind {
   %word = alloca i64
   store i64 0, ptr %word
@@ -32,7 +33,8 @@ _ARM = """
 declare i64 @llvm.aarch64.get.fpcr()
 declare void @llvm.aarch64.set.fpcr(i64)
 declare void @llvm.aarch64.isb(i32)
-@mode = constant i64 16777216
+@mode = constant i64 u0x1000000
+@gradual = constant i64 0
 define internal i64 @swap_mode(i64 %new) nounwind {
   %old = call i64 @llvm.aarch64.get.fpcr()
   call void @llvm.aarch64.set.fpcr(i64 %new)
@@ -41,15 +43,15 @@ define internal i64 @swap_mode(i64 %new) nounwind {
 define internal void @pause() nounwind { call void @llvm.aarch64.isb(i32 15) ret void }"""
 _OTHER = """
 @mode = constant i64 0
+@gradual = constant i64 0
 define internal i64 @swap_mode(i64 %new) nounwind { ret i64 0 }
 define internal void @pause() nounwind { ret void }"""
 
 
 def driver_source(target: Target) -> str:
     """`run(table)`, which returns 0 or the position of a step that needs Python, and `help(mailbox)`."""
-    return "\n".join(
-        [_X86 if target.is_x86 else _ARM if target.is_arm else _OTHER, _RUN, _RUN_EACH, _SHARE, _HELP, _WAIT]
-    )
+    system = _X86 if target.is_x86 else _ARM if target.is_arm else _OTHER
+    return "\n".join([system, _RUN, _RUN_EACH, _WITH_SUBNORMALS, _SHARE, _HELP, _WAIT])
 
 
 def _word(name: str, base: str, place: int | str, kind: str = "i64") -> str:
@@ -144,6 +146,18 @@ each:
   %has.more = icmp ult i64 %next, %count
   br i1 %has.more, label %each, label %done
 done:
+  ret void
+}}"""
+
+# A kernel whose arguments are the address and the arguments of another, which it runs with gradual underflow.
+_WITH_SUBNORMALS = f"""
+define void @with_subnormals(ptr %arguments, i64 %part, i64 %parts) nounwind {{
+  {_word("kernel", "arguments", 0, "ptr")}
+  {_address("rest", "arguments", 1)}
+  %gradual = load i64, ptr @gradual
+  %before = call i64 @swap_mode(i64 %gradual)
+  call void %kernel(ptr %rest.at, i64 %part, i64 %parts)
+  call i64 @swap_mode(i64 %before)
   ret void
 }}"""
 

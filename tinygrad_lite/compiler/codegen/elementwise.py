@@ -85,16 +85,20 @@ def _of_size(emitter: Emitter) -> Emitter:
 
 
 def _extreme(comparison: str) -> Emitter:
+    """NaN wins. Of 0.0 and -0.0 the second does, as in NumPy, so that relu(-0.0) is 0.0."""
+
     def emitter(builder: Builder, a: Register, b: Register) -> Register:
-        unless_b_is_nan = builder.select(_binary(f"fcmp {comparison}")(builder, b, a), b, a)
-        return builder.select(_binary("fcmp uno")(builder, b, b), b, unless_b_is_nan)
+        if b.name == constant(0, b.dtype, b.lanes).name:  # ReLU takes a single comparison.
+            return builder.select(_binary(f"fcmp u{comparison}")(builder, a, b), a, b)
+        unless_a_is_nan = builder.select(_binary(f"fcmp o{comparison}")(builder, a, b), a, b)
+        return builder.select(_binary("fcmp uno")(builder, a, a), a, unless_a_is_nan)
 
     return emitter
 
 
 def _sign(builder: Builder, x: Register) -> Register:
     zero = constant(0, x.dtype, x.lanes)
-    for comparison, sign in (("greater", 1), ("less", -1))[: 1 if x.dtype.kind == "u" else 2]:
+    for comparison, sign in (("equal", 0), ("greater", 1), ("less", -1))[: 2 if x.dtype.kind == "u" else 3]:
         x = builder.select(emit(builder, comparison, BOOL, x, zero), constant(sign, x.dtype, x.lanes), x)
     return x
 
@@ -196,8 +200,8 @@ _BY_KINDS: dict[str, dict[str, Emitter]] = {
     "negative": {"f": _against("fmul", -1), "i": _against("mul", -1)},
     "absolute": {"f": _intrinsic("fabs"), "i": _intrinsic("abs", "i1 0"), "ub": _same},
     "sign": {"fiu": _sign},
-    "maximum": {"f": _extreme("ogt"), "i": _intrinsic("smax"), "u": _intrinsic("umax"), "b": _binary("or")},
-    "minimum": {"f": _extreme("olt"), "i": _intrinsic("smin"), "u": _intrinsic("umin"), "b": _binary("and")},
+    "maximum": {"f": _extreme("gt"), "i": _intrinsic("smax"), "u": _intrinsic("umax"), "b": _binary("or")},
+    "minimum": {"f": _extreme("lt"), "i": _intrinsic("smin"), "u": _intrinsic("umin"), "b": _binary("and")},
     "equal": {"f": _binary("fcmp oeq"), "iub": _binary("icmp eq")},
     "not_equal": {"f": _binary("fcmp une"), "iub": _binary("icmp ne")},
     "isnan": {"f": _against("fcmp uno", 0)},

@@ -12,7 +12,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
@@ -41,7 +41,9 @@ class Library:
             module.triple = target.triple
             module.verify()
             self._engine = llvm.create_mcjit_compiler(module, target_machine(target))
-            for name in re.findall(r"^declare \S+ @(\w+)\(", source, re.MULTILINE):
+            # Windows grows a stack a page at a time, so LLVM has each larger frame call the system's probe.
+            probes = ["__chkstk"] * ("windows" in target.triple)
+            for name in re.findall(r"^declare \S+ @(\w+)\(", source, re.MULTILINE) + probes:
                 if not llvm.address_of_symbol(name):
                     raise RuntimeError(f"The C library of this process has no function {name}.")
             self._engine.finalize_object()
@@ -76,6 +78,7 @@ class Driver:
 
     run: Callable[..., int]
     run_each: int
+    with_subnormals: int
     helper: int
     library: Library
 
@@ -106,7 +109,7 @@ def compile_kernels(kernels: Sequence[Tiled], target: Target) -> list[Function]:
 
 def kernel_source(kernels: Sequence[Tiled], target: Target) -> str:
     """A module of LLVM IR that defines `kernel0`, `kernel1` and so on."""
-    attributes = f'nounwind "min-legal-vector-width"="{8 * target.vector_bytes}" "no-stack-arg-probe"'
+    attributes = f'nounwind "min-legal-vector-width"="{8 * target.vector_bytes}"'
     lines: list[str] = []
     declarations: set[str] = set()
     for number, tiled in enumerate(kernels):
@@ -124,11 +127,12 @@ def driver(target: Target) -> Driver:
     """The compiled driver."""
     library = Library(driver_source(target), target)
     signature = ctypes.CFUNCTYPE(ctypes.c_int)  # Declaring the argument would only add a conversion to every call.
-    return Driver(signature(library.address("run")), library.address("run_each"), library.address("help"), library)
+    run, run_each, with_subnormals, helper = map(library.address, ["run", "run_each", "with_subnormals", "help"])
+    return Driver(signature(run), run_each, with_subnormals, helper, library)
 
 
 def _abstract(tiled: Tiled, describe: Callable[[int, Access], object]) -> Tiled:
     """A kernel with each access described by its place among the arguments, and not by its buffer."""
     described = {access: describe(place, access) for place, access in enumerate(tiled.kernel.accesses)}
-    kernel = tiled.kernel.with_accesses(described.__getitem__)
+    kernel = replace(tiled.kernel.with_accesses(described.__getitem__), keeps_subnormals=False)
     return tiled._replace(kernel=kernel, cycles=0, parts=1, errand=tiled.errand and _ANY_ERRAND)
