@@ -1,17 +1,20 @@
 """A run that is cut off continues to the result of one that was not."""
 
+import os
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_equal
 
 import tinygrad_lite as tl
 from tests.training.resumable import run
-from tests.training.runs import fit, seeded_network
-from tinygrad_lite import nn, optim
+from tests.training.runs import LABELS, X, fit, seeded_network
+from tinygrad_lite import losses, nn, optim
 
 ROOT = Path(__file__).parents[2]
 
@@ -61,14 +64,16 @@ def test_an_existing_file_needs_a_decision(path):
     assert fit(seeded_network(), checkpoint=path, resume=False, compile=False)["loss"] == first["loss"][:1]
 
 
-def test_starting_over_forgets_the_earlier_run_at_once(path):
+def test_starting_over_keeps_the_file_until_an_epoch_is_saved(path):
     def interrupt(epoch, logs):
         raise KeyboardInterrupt
 
-    fit(seeded_network(), checkpoint=path, epochs=5, lr=0, compile=False)
-    with pytest.raises(KeyboardInterrupt):
-        fit(seeded_network(), checkpoint=path, resume=False, callbacks=interrupt, compile=False)
-    assert fit(seeded_network(), checkpoint=path, resume=True, compile=False) == fit(seeded_network(), compile=False)
+    fit(seeded_network(), checkpoint=path, epochs=2, compile=False)
+    contents = path.read_bytes()
+    for options in ({"y": LABELS + 1}, {"callbacks": interrupt}, {"lr": 1e38}):
+        with pytest.raises((tl.RangeError, KeyboardInterrupt, tl.DivergenceError)):
+            fit(seeded_network(), checkpoint=path, resume=False, compile=False, **options)
+        assert path.read_bytes() == contents
 
 
 @pytest.mark.parametrize(
@@ -79,6 +84,21 @@ def test_starting_over_forgets_the_earlier_run_at_once(path):
         (seeded_network, lambda model: {"optimizer": optim.Adam(model.parameters())}, "of SGD, not of Adam"),
         (seeded_network, lambda model: {"callbacks": tl.callbacks.EarlyStopping()}, "its callbacks"),
         (seeded_network, lambda model: {"metrics": "accuracy"}, "its logs"),
+        (seeded_network, lambda model: {"x": -X}, "its data: 48 rows with checksum"),
+        (seeded_network, lambda model: {"y": np.append(LABELS[:-1], (LABELS[-1] + 1) % 3)}, "its data"),
+        (seeded_network, lambda model: {"sample_weight": LABELS}, "its data"),
+        (seeded_network, lambda model: {"class_weight": {np.int64(1): 2}}, "its class_weight: None, not {'1': 2.0}"),
+        (seeded_network, lambda model: {"validation_data": (X, LABELS)}, "its validation_data"),
+        (seeded_network, lambda model: {"validation_split": 0.5}, "its validation_split: 0.0, not 0.5"),
+        (seeded_network, lambda model: {"batch_size": 8}, "its batch_size: 16, not 8"),
+        (seeded_network, lambda model: {"shuffle": False}, "its shuffle"),
+        (seeded_network, lambda model: {"loss": partial(losses.cross_entropy, label_smoothing=0.1)}, "loss was cross"),
+        (seeded_network, lambda model: {"lr": 0.2}, "lr was 0.1, but is 0.2"),
+        (seeded_network, lambda model: {"lr": optim.schedules.cosine(0.1, 9)}, r"but is cosine\(0.1, 9, 0.0\)"),
+        (seeded_network, lambda model: {"optimizer": optim.SGD(model.parameters(), 0.1, clip_norm=1)}, "clip_norm"),
+        (seeded_network, lambda model: {"optimizer": optim.SGD(model.parameters(), 0.1, weight_decay=1)}, "decay"),
+        (seeded_network, lambda model: {"optimizer": optim.SGD(model.parameters()[::-1], 0.1)}, "parameter groups"),
+        (seeded_network, lambda model: model[0].freeze() and {}, "model.0.frozen was False"),
     ],
 )
 def test_the_checkpoint_of_another_run_is_refused_and_kept(path, make, options, message):
@@ -108,3 +128,64 @@ def test_divergence_leaves_the_last_good_epoch_in_the_file(path):
         fit(model, optimizer=optimizer, epochs=3, checkpoint=path, callbacks=lambda *_: setattr(optimizer, "lr", 1e38))
     tl.load(path, loaded)
     assert_equal(loaded.state_dict(), model.state_dict())
+
+
+def decay(first):
+    return lambda count: first / (count + 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ({"lr": decay(0.1)}, {"lr": decay(0.2)}, "lr.first was 0.1, but is 0.2"),
+        ({"loss": lambda p, t: (p**2).mean()}, {"loss": lambda p, t: (p**4).mean()}, "loss.code"),
+        ({"x": [(X, LABELS)], "y": None}, {"x": [(X, 2 - LABELS)], "y": None}, "its data: 1 batches"),
+        (
+            {"callbacks": tl.callbacks.EarlyStopping()},
+            {"callbacks": tl.callbacks.EarlyStopping(mode="max")},
+            "min loss.*max loss",
+        ),
+    ],
+)
+def test_things_of_the_same_name_are_told_apart(path, first, second, message):
+    fit(seeded_network(), checkpoint=path, compile=False, **first)
+    with pytest.raises(tl.CheckpointError, match=message):
+        fit(seeded_network(), checkpoint=path, resume=True, **second)
+    assert fit(seeded_network(), checkpoint=path, resume=True, epochs=2, compile=False, **first).epochs == 2
+
+
+def test_a_finished_run_loads_as_it_ended_and_goes_on_from_its_last_epoch(path):
+    def train(epochs, **options):
+        model = seeded_network()
+        stopping = tl.callbacks.EarlyStopping(min_delta=10)  # So the first epoch is the best.
+        return fit(model, epochs=epochs, callbacks=stopping, compile=False, **options), model.state_dict()
+
+    for epochs in (3, 3, 5):
+        assert_equal(train(epochs, checkpoint=path, resume=True), expected := train(epochs))
+        tl.load(path, loaded := seeded_network())
+        assert_equal(loaded.state_dict(), expected[1])
+        assert_equal(loaded.state_dict(), train(1)[1])
+
+
+SHARDED = """
+import sys, numpy as np, tinygrad_lite as tl
+from tests.training.runs import fit
+from tinygrad_lite.compiler.threads import sharding
+
+def train(epochs, **options):
+    tl.seed(0)
+    x, model = np.random.default_rng(0).normal(size=(512, 64)).astype("f"), tl.nn.MLP([64, 256, 3])
+    fit(model, x, x[:, :3].argmax(axis=1), batch_size=256, epochs=epochs, compile=True, **options)
+    return model[0].weight.tolist()
+
+with sharding(4):
+    unbroken = train(2)
+    train(1, checkpoint=sys.argv[1])
+print(train(2) == unbroken, train(2, checkpoint=sys.argv[1], resume=True) == unbroken)
+"""
+
+
+def test_a_run_repeats_to_the_bit_on_another_number_of_cpus(path):
+    environment = os.environ | {"PYTHON_CPU_COUNT": "2"}
+    output = subprocess.check_output([sys.executable, "-c", SHARDED, path], cwd=ROOT, env=environment, text=True)
+    assert output == "False True\n"

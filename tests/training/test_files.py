@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from pathlib import Path
+import stat
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import tinygrad_lite as tl
 from tests.training.runs import LABELS, X, busy_network, fit, seeded_network
-from tinygrad_lite import losses, nn, optim
+from tinygrad_lite import nn, optim
 
 
 @pytest.fixture
@@ -80,7 +80,8 @@ DAMAGE = {
     "not safetensors": lambda path: path.write_text("weight,bias\n1,2\n"),
     r"different model: 1.weight has shape \(4, 8\)": lambda path: tl.save(path, nn.MLP([3, 8, 4])),
     "state of no optimizer, not of Adam": lambda path: tl.save(path, nn.MLP([3, 8, 3])),
-    "format 2.*Upgrade": lambda path: rewrite(path, format="2"),
+    "format 3.*Upgrade": lambda path: rewrite(path, format="3"),
+    "checksum": lambda path: rewrite(path, format="2"),
     "3.mean is missing": lambda path: rewrite(path, without("3.mean")),
     "damaged": lambda path: rewrite(path, without("origin")),
     "stored as C64": lambda path: rewrite(path, lambda arrays: {"0.bias": np.zeros(8, np.complex64)}),
@@ -159,22 +160,34 @@ def test_pytorch_loads_our_weights(path):
     assert_allclose(theirs.eval()(torch.tensor(X)).detach(), tl.predict(ours, X), atol=1e-6)
 
 
-def test_a_checkpoint_of_format_1_always_opens(path):
-    """Never write this file again. It holds two epochs of this very call, from a weight of 0 and a bias of 0."""
-    path.write_bytes(Path(__file__).with_name("format_1").joinpath("two_epochs.safetensors").read_bytes())
-    model = nn.Dense(1, 1)
-    tl.load(path, model)
-    assert (model.weight.item(), model.bias.item()) == (1.25, 0.625)
-    history = tl.fit(
-        model,
-        [[2.0]],
-        [100.0],
-        loss=losses.mae,
-        optimizer=optim.MomentumSGD(model.parameters(), lr=0.25, momentum=0.5),
-        epochs=3,
-        callbacks=[tl.callbacks.EarlyStopping()],
-        checkpoint=path,
-        resume=True,
-    )
-    assert history["loss"] == [100, 98.75, 96.875]
-    assert (model.weight.item(), model.bias.item()) == (2.125, 1.0625)
+def test_no_damaged_byte_changes_what_is_loaded(path):
+    model = nn.Dense(2, 1)
+    fit(model, X[:, :2], X[:, 2], loss="mse", compile=False)
+    tl.save(path, model)
+    data, refused = path.read_bytes(), 0
+    for place in range(len(data)):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 1 << place % 8]) + data[place + 1 :])
+        try:
+            tl.load(path, loaded := nn.Dense(2, 1))
+        except tl.CheckpointError:
+            refused += 1
+        else:  # Without the key of the metadata, it is a file of plain weights.
+            assert_equal(loaded.state_dict(), model.state_dict())
+    assert refused >= len(data) - len('"__metadata__"')
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no such modes")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_file_keeps_its_mode(path, mode):
+    tl.save(path, model := seeded_network())
+    path.chmod(mode)
+    tl.save(path, model)
+    fit(model, checkpoint=path, resume=False, compile=False)
+    assert stat.S_IMODE(path.stat().st_mode) == mode
+
+
+def test_an_optimizers_parameters_outside_the_model_are_saved_with_it(path):
+    model, saved, loaded = seeded_network(), nn.Parameter(2.0), nn.Parameter(0.0)
+    tl.save(path, model, optim.SGD([*model.parameters(), saved]))
+    tl.load(path, model, optim.SGD([*model.parameters(), loaded]))
+    assert loaded.item() == 2

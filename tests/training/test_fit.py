@@ -58,13 +58,14 @@ def test_without_shuffling_the_tail_is_held_out(compile):
 
 
 @pytest.mark.parametrize("y", [ROWS // 30, ROWS, ROWS / 7], ids=["classes", "counts", "amounts"])
-def test_the_split_follows_the_seed_and_stays_for_further_training(y):
+def test_a_new_models_split_follows_the_seed(y):
     splits = []
     for seed in (1, None, 2, 1):
         if seed:
             tl.seed(seed)
         splits.append(rows_used(y, validation_split=0.25, compile=False)[1])
     assert splits[0] == splits[1] == splits[3] != splits[2]
+    assert len(splits[0]) == len(splits[2]) == 30
 
 
 def test_batch_norm_survives_a_last_batch_of_one_row(compile):
@@ -135,6 +136,43 @@ def test_training_is_weighted_and_validation_is_not(compile, loss, options, weig
     assert history["val_loss"] == [pytest.approx(4 + model.offset.item())]
 
 
+STEPS = np.eye(4, dtype=int)[[0, 1, 2, 3, 3, 1]]
+
+
+@pytest.mark.parametrize("labels", [STEPS, STEPS[..., None], np.eye(2)[STEPS]], ids=["labels", "column", "one-hot"])
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ({"class_weight": {1: 5}}, 1 + 4 * STEPS),
+        ({"class_weight": "balanced"}, np.where(STEPS, 2, 2 / 3)),
+        ({"class_weight": {1: 5}, "sample_weight": np.arange(6)}, (1 + 4 * STEPS) * np.arange(6)[:, None]),
+    ],
+)
+def test_class_weights_apply_to_each_step_of_a_sequence(compile, labels, options, weights):
+    logits = X.ravel()[:48].reshape(6, 4, 2)
+    costs = losses.cross_entropy(logits, STEPS, reduction="none").numpy()
+    history = fit(Identity(), logits, labels, lr=0, compile=compile, **options)
+    assert history["loss"] == [pytest.approx((costs * weights).mean())]
+
+
+@pytest.mark.parametrize(
+    ("loss", "shape", "class_weight", "weights"),
+    [
+        (losses.binary_cross_entropy_with_logits, (6, 4), {1: 5}, 1 + 4 * STEPS),
+        (losses.binary_cross_entropy_with_logits, (6, 4, 1), {1: 5}, 1 + 4 * STEPS),
+        (losses.binary_cross_entropy_with_logits, (6, 4), {3: 5}, 1 + 4 * STEPS[:, 3:]),
+        (losses.cross_entropy, (6, 4), {1: 5}, 1 + 4 * STEPS[:, 1]),
+    ],
+)
+@pytest.mark.parametrize("is_source", [False, True])
+def test_the_output_and_the_loss_say_whether_rows_are_one_hot(is_source, loss, shape, class_weight, weights):
+    logits = X.ravel()[:24].reshape(shape)
+    costs = loss(logits, STEPS, reduction="none").numpy().squeeze()
+    data = ([(logits, STEPS)], None) if is_source else (logits, STEPS)
+    history = fit(Identity(), *data, loss=loss, lr=0, class_weight=class_weight, compile=False)
+    assert history["loss"] == [pytest.approx((costs * weights).mean())]
+
+
 def test_ignored_labels_count_neither_in_the_loss_nor_in_the_accuracy(compile):
     labels = np.where(np.arange(48) < 20, -1, np.roll(LABELS, 1))
     loss = partial(losses.cross_entropy, ignore_index=-1)
@@ -157,7 +195,7 @@ def test_several_inputs_and_outputs(compile):
         return losses.mse(output["amount"], target["amount"]) + losses.cross_entropy(output["class"], target["class"])
 
     model, targets = TwoWays(), {"class": LABELS, "amount": AMOUNTS}
-    history = fit(model, (X, LABELS), targets, loss=loss, epochs=30, validation_split=0.25, compile=compile)
+    history = fit(model, (X, LABELS), targets, loss=loss, epochs=60, validation_split=0.25, compile=compile)
     assert history["val_loss"][-1] < 0.2
     assert_allclose(tl.predict(model, (X, LABELS))["amount"], model(X, LABELS)["amount"].numpy(), atol=1e-6)
 

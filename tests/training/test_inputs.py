@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 from scipy import sparse
@@ -44,6 +45,9 @@ FORMS = {
         pd.DataFrame({"label": LABELS}),
     ),
     "Polars": lambda folder: (pl.DataFrame(PIXELS).cast({"column_1": pl.Float64}), pl.Series(LABELS)),
+    "Arrow": lambda folder: (pa.table(list(PIXELS.T), NAMES), pa.chunked_array([LABELS[:9], LABELS[9:]])),
+    "Arrow records": lambda folder: (pa.record_batch(list(PIXELS.T), NAMES), pa.array(LABELS)),
+    "pandas, one name": lambda folder: (pd.DataFrame(PIXELS, INDEX + 99, ["a"] * 3), pd.Series(LABELS)),
 }
 
 
@@ -84,6 +88,9 @@ def changed(array, place, value):
         (X, changed(LABELS, 7, np.inf), "y has infinity in row 7"),
         (FRAME.assign(blue=pd.array([1] * 47 + [None])), LABELS, "NaN in row 47, column 'blue'"),
         (pl.DataFrame({"a": [True, None], "b": [1, 2]}), [0, 1], "NaN in row 1, column 'a'"),
+        (pa.table({"a": pa.array([5, None]).dictionary_encode()}), [0, 1], "NaN in row 1, column 'a'"),
+        (changed(X.astype(float), (41, 2), -1e39), LABELS, r"-1e\+39 in row 41, column 2.*float32.*astype"),
+        (FRAME, pd.Series(LABELS, INDEX), r"x and y have the same labels in different orders.*loc.*to_numpy"),
         (np.ma.masked_equal([[1, 2], [3, 4]], 3), [0, 1], "NaN in row 1, column 0"),
         (FRAME.assign(green="no"), LABELS, "Column 'green' of x holds text.*get_dummies"),
         (pl.DataFrame({"town": ["Ayr"]}), [0], "Column 'town' of x holds text"),
@@ -153,6 +160,54 @@ def test_other_columns_than_in_fit_are_refused_also_after_loading(tmp_path, conv
             attempt(loaded, convert(frame))
     with pytest.raises(ValueError, match=message):
         fit(model, FRAME, validation_data=(convert(frame), LABELS))
+
+
+def test_indexes_are_compared_wherever_rows_are_paired():
+    model, shuffled = seeded_network(), pd.Series(LABELS).loc[INDEX]
+    for attempt in (
+        lambda: fit(model, FRAME, sample_weight=shuffled),
+        lambda: fit(model, validation_data=(FRAME, shuffled)),
+        lambda: fit(model, [(FRAME, shuffled)], None),
+        lambda: tl.evaluate(model, FRAME, shuffled, loss="cross_entropy"),
+        lambda: tl.predict(model, (FRAME, shuffled)),
+    ):
+        with pytest.raises(ValueError, match="same labels in different orders"):
+            attempt()
+    assert fit(model, FRAME, shuffled.loc[FRAME.index], compile=False) == fit(seeded_network(), compile=False)
+
+
+def test_target_columns_in_another_order_are_refused(tmp_path):
+    model, loaded, swapped = seeded_network(), seeded_network(), FRAME[NAMES[::-1]]
+    fit(model, X, FRAME, loss="mse", validation_data=(X, FRAME.add_prefix("new ")), compile=False)
+    fit(model, X, FRAME, loss="mse", compile=False)
+    tl.save(tmp_path / "model", model)
+    tl.load(tmp_path / "model", loaded)
+    for attempt in (
+        lambda: fit(seeded_network(), X, FRAME, loss="mse", validation_data=(X, swapped)),
+        lambda: fit(seeded_network(), X, FRAME, loss="mse", validation_data=[(X, swapped)], compile=False),
+        lambda: fit(seeded_network(), [(X, FRAME), (X, swapped)], None, loss="mse", compile=False),
+        lambda: fit(loaded, X, swapped, loss="mse"),
+        lambda: fit(loaded, [(X, swapped)], None, loss="mse"),
+        lambda: tl.evaluate(loaded, X, swapped, loss="mse"),
+    ):
+        with pytest.raises(ValueError, match=r"the order is.*frame\[\['red', 'green', 'blue'\]\].*to_numpy"):
+            attempt()
+
+
+@pytest.mark.parametrize("rows", [48, 9000])
+def test_a_number_beyond_float32_is_refused_only_by_such_a_model(rows):
+    model, good = seeded_network(), np.resize(X, (rows, 3)).astype(float)
+    large = changed(good, (41, 2), 1e39)
+    for attempt in (
+        lambda: tl.predict(model, large),
+        lambda: tl.predict(model, pd.DataFrame(large)),
+        lambda: tl.evaluate(model, good, large, loss="mse"),
+        lambda: fit(model, good, good, loss="mse", validation_data=(large, good)),
+        lambda: fit(model, [(large, good)], None, loss="mse"),
+    ):
+        with pytest.raises(ValueError, match=r"1e\+39 in row 41, column '?2"):
+            attempt()
+    assert np.isfinite(tl.predict(model.astype(np.float64), large)).all()
 
 
 class Refilled:
@@ -229,7 +284,8 @@ def peak_bytes(call):
 def test_data_is_converted_a_little_at_a_time(tmp_path, wrap):
     x, y = wrap(np.ones((100_000, 100), np.uint8), tmp_path), np.zeros(100_000, np.uint8)
     model, as_floats = nn.MLP([100, 100, 2]), 100_000 * 100 * 4
-    for call in (lambda: tl.predict(model, x), lambda: fit(model, x, y, batch_size=100, validation_split=0.1)):
+    options = {"batch_size": 100, "validation_split": 0.1, "checkpoint": tmp_path / "run"}
+    for call in (lambda: tl.predict(model, x), lambda: fit(model, x, y, **options)):
         assert peak_bytes(call) < as_floats / 4
 
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import inspect
 import tempfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sized
 from pathlib import Path
 from typing import Any
@@ -72,7 +71,7 @@ def _check_alike(call: dict[str, Any]) -> None:
         **{name: repr(call[name]) for name in _SETTINGS},
         "whether there is a checkpoint or a metric": (call["checkpoint"] is None, not call["metrics"]),
         "the model or the optimizer": [(peek(cell).shape, peek(cell).dtype) for cell in cells],
-        "the data": _checksum(data) if isinstance(data, Arrays) else None,
+        "the data": data.fingerprint() if isinstance(data, Arrays) else None,
     }
     first, *others = world.allgather(ours)
     for number, theirs in enumerate(others, 1):
@@ -81,14 +80,6 @@ def _check_alike(call: dict[str, Any]) -> None:
                 f"Ranks 0 and {number} differ in {' and '.join(differences)}. Give every rank the same arguments and "
                 "all of the data, seeding whatever prepares it: fit shares out the rows itself."
             )
-
-
-def _checksum(data: Arrays) -> int:
-    checksum = 0
-    for chunk in data.chunks(batch_size=1):
-        for stack in chunk.stacks:
-            checksum = zlib.crc32(stack.data, checksum)
-    return checksum
 
 
 @contextlib.contextmanager

@@ -166,6 +166,13 @@ class Optimizer:
         cells = {f"{owner}.{name}": cell for owner, state in owners.items() for name, cell in state.items()}
         return {"steps": self._steps, **cells}
 
+    def _keep_groups(self, count: int) -> None:
+        """Undo `add_param_group`."""
+        for group in self.param_groups[count:]:
+            for parameter in group.params:
+                del self._state[parameter]
+        del self.param_groups[count:]
+
     def _update_together(
         self, group: Group, parameters: list[Tensor], gradients: dict[Tensor, Value], settings: Group
     ) -> list[Tensor]:

@@ -49,6 +49,10 @@ class Group:
         write(self.cells["scheduled"], np.bool_(callable(rate)))
         write(self.cells["floor"], np.float64(0))
 
+    def given_lr(self) -> Rate:
+        """The number or the schedule, as `lr` would be set to it."""
+        return self.schedule if self.schedule and read(self.cells["scheduled"]) else float(read(self.cells["scale"]))
+
     def scale_lr(self, factor: float, floor: float = 0.0) -> None:
         """Multiply the rate, or the whole schedule, which from now on goes no lower than `floor`."""
         write(self.cells["scale"], read(self.cells["scale"]) * factor)

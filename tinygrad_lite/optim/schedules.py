@@ -12,6 +12,8 @@ import numpy as np
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.optim.group import Rate
 
+__all__ = ["cosine", "exponential", "one_cycle", "step", "warmup"]
+
 type Schedule = Callable[[Value], Value]
 
 
@@ -60,6 +62,10 @@ def _warmup(lr: Rate, steps: int, count: Value) -> Value:
 
 def _then(first: Schedule, switch: float, second: Schedule, count: Value) -> Value:
     return np.where(count <= switch, first(count), second(count - switch))
+
+
+# Each schedule above is one of these with its arguments, which is how a checkpoint holds it.
+FORMULAS: dict[str, Callable[..., Value]] = {"step": _step, "cosine": _cosine, "warmup": _warmup, "then": _then}
 
 
 def _amount(number: float, name: str) -> float:

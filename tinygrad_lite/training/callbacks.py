@@ -222,6 +222,11 @@ class Callbacks:
         return bool(vars(self._model).get("stop_training"))
 
 
+def watched(callbacks: Iterable[Callback]) -> list[str]:
+    """What the best values in their state are values of."""
+    return [f"{'min' if each._sign > 0 else 'max'} {each._name}" for each in callbacks if isinstance(each, _Monitor)]
+
+
 def _defines(callback: Callback, method: str) -> bool:
     return getattr(getattr(callback, method), "__func__", None) is not getattr(Callback, method)
 

@@ -1,52 +1,80 @@
 """Saves a run of `fit` after each epoch, so that it can continue as if it had never stopped."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from tinygrad_lite.compiler.threads import shard_count
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
-from tinygrad_lite.training.callbacks import Callback
+from tinygrad_lite.training.callbacks import Callback, watched
 from tinygrad_lite.training.files import Contents, FilePath, loading, remove_partial_files
 from tinygrad_lite.training.history import History
+from tinygrad_lite.training.settings import Settings
 from tinygrad_lite.training.team import current_team
+
+_MOST_DIFFERENCES = 6
 
 
 @dataclass
 class Position:
-    """How far a run has come."""
+    """How far a run has come. The number of `shards` decides how compiled sums round, so a run keeps its first."""
 
     history: History
     stopped: bool = False
+    shards: int = field(default_factory=shard_count)
 
 
 class Checkpoint:
-    """The file of one run, if it has a path. `names` are those of its logs."""
+    """No file. A run starts afresh, and nothing is saved."""
+
+    def begin(self, fresh: Position) -> Position:
+        """Where to start."""
+        return fresh
+
+    def save(self, position: Position) -> None:
+        """Called after each epoch."""
+
+    @contextmanager
+    def finishing(self, position: Position) -> Iterator[None]:
+        """For a block in which callbacks may replace the last epoch's weights."""
+        yield
+
+    def close(self) -> None:
+        """The run has ended, for whatever reason."""
+
+
+class CheckpointFile(Checkpoint):
+    """The file of one run. `setup` describes the data and the arguments of `fit`, which a resumed run must share."""
 
     def __init__(
         self,
-        path: FilePath | None,
+        path: FilePath,
         resume: bool | None,
         model: Module,
         optimizer: Optimizer,
+        loss: Callable[..., Any],
         callbacks: Sequence[Callback],
-        names: list[str],
+        setup: dict[str, Any],
     ) -> None:
-        if resume and path is None:
-            raise ValueError("resume=True needs checkpoint=path.")
-        self._path, self._resumes = None if path is None else Path(path), resume
+        self._path, self._resumes = Path(path), resume
         self._model, self._optimizer, self._callbacks = model, optimizer, callbacks
-        self._setup = {
-            "layers": _layers(model),
+        self._settings = Settings(model, optimizer, loss)
+        self._setup = setup | {
+            "layers": [type(module).__name__ for module in model.modules()],
             "callbacks": [type(each).__name__ for each in callbacks],
-            "logs": names,
+            "monitors": watched(callbacks),
         }
+        self._first_groups = len(optimizer.param_groups)
 
     def begin(self, fresh: Position) -> Position:
-        """Where to start: from the file if there is one and `resume` is true."""
-        if (path := self._path) is None:
-            return fresh
+        """From the file if there is one and `resume` is true. Otherwise that stays until an epoch is saved."""
+        path = self._path
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir() or not os.access(path.parent, os.W_OK):
             raise OSError(f"Cannot write a checkpoint to {path}. Pass the path of a file in a writable folder.")
@@ -55,49 +83,104 @@ class Checkpoint:
                 f"{path} exists. Pass resume=True to continue from it, or resume=False to start over."
             )
         remove_partial_files(path, idle_seconds=0)  # The path belongs to this run, so nobody else is writing them.
-        return self._resume(path) if self._resumes and path.exists() else fresh
-
-    def replace_earlier_run(self, position: Position) -> None:
-        """When starting over, save at once. Else a run killed in its first epoch would resume as the earlier one."""
-        if self._path is not None and not self._resumes and self._path.exists():
-            self.save(position)
+        return self._resume() if self._resumes and path.exists() else fresh
 
     def save(self, position: Position) -> None:
-        if self._path is None or not current_team.get().writes_files:
+        if current_team.get().writes_files:
+            self._contents(position).save(self._path)
+
+    @contextmanager
+    def finishing(self, position: Position) -> Iterator[None]:
+        """`tl.load` is to give the weights that `fit` ends with, but more epochs must go on from the last."""
+        if not (self._callbacks and position.history.epochs and current_team.get().writes_files):
+            yield
             return
+        contents = self._contents(position)
+        yield
+        last, final = contents.weights(), self._model.state_dict()
+        if last.keys() == final.keys() and not all(np.array_equal(last[name], final[name]) for name in last):
+            contents.arrays |= final
+            contents.add_section("last", last)
+            contents.save(self._path)
+
+    def close(self) -> None:
+        self._settings.note_the_end()
+
+    def _contents(self, position: Position) -> Contents:
         contents = Contents.of(self._model, self._optimizer)
-        frozen = [name for name, module in self._model.named_modules() if module.frozen]
-        run = {**vars(position), "compiled": position.history.compiled, "frozen": frozen}
-        contents.notes["fit"] = run | {"setup": self._setup}
+        settings, arrays = self._settings.saved()
+        contents.notes["fit"] = vars(position) | {
+            "compiled": position.history.compiled,
+            "setup": self._setup,
+            "settings": settings,
+            "groups": self._groups(),
+            "first_groups": self._first_groups,
+        }
+        contents.add_section("settings", arrays)
         for number, callback in enumerate(self._callbacks):
             contents.add_section(f"callback.{number}", callback.state_dict())
-        contents.save(self._path)
+        return contents
 
-    def _resume(self, path: Path) -> Position:
-        with loading(path, self._model, self._optimizer) as contents:
+    def _resume(self) -> Position:
+        with loading(self._path, self._model, self._optimizer) as contents:
             if "fit" not in contents.notes:
                 raise ValueError("It was written by tl.save, not by fit. Read it with tl.load, and use another path.")
             run = contents.notes["fit"]
-            for part, ours in self._setup.items():
-                if (theirs := run["setup"][part]) != ours:
-                    raise ValueError(f"It is from a different model or run: its {part} are {theirs}, not {ours}.")
+            contents.check_optimizer(self._optimizer)
+            self._check(run)
+            settings = run.get("settings", {"initial": {}, "changed": {}})
+            self._add_groups(run.get("groups", ()), settings["changed"])
+            restore_settings = self._settings.restorer(settings, contents.section("settings"))
             for number, callback in enumerate(self._callbacks):
                 callback.load_state_dict(contents.section(f"callback.{number}"))
             history = History(run["history"])
             history.compiled = run["compiled"]
-            position, frozen = Position(history, run["stopped"]), set(run["frozen"])
+            contents.arrays |= contents.section("last")
+            self._model.load_state_dict(contents.weights())  # Whether they fit shows before any setting changes.
+            restore_settings()
             contents.load_into(self._model, self._optimizer)
-        _freeze_only(frozen, self._model)
-        return position
+        if "frozen" in run:
+            _freeze_only(set(run["frozen"]), self._model)
+        self._first_groups = run.get("first_groups", self._first_groups)
+        return Position(history, run["stopped"], run.get("shards", shard_count()))
+
+    def _check(self, run: dict[str, Any]) -> None:
+        """Refuse another run's file. Format 1 knows only of its layers, callbacks and logs."""
+        ours, theirs = dict(self._setup), dict(run["setup"])
+        if "settings" in run:
+            ours["parameter groups"] = self._groups()
+            theirs["parameter groups"] = run["groups"][: max(run["first_groups"], len(self._groups()))]
+        else:
+            ours["layers"] = [f"{type(module).__name__}({module._describe()})" for module in self._model.modules()]
+        differences = [
+            f"its {part}: {value}, not {ours[part]}" for part, value in theirs.items() if value != ours[part]
+        ]
+        differences += self._settings.differences(run["settings"]) if "settings" in run else []
+        if differences:
+            raise ValueError(
+                f"It is from a different model or run: {'; '.join(differences[:_MOST_DIFFERENCES])}. To continue that "
+                "run, call fit as it did. To train its weights in a new way, tl.load it and pass another checkpoint."
+            )
+
+    def _groups(self) -> list[list[str | None]]:
+        """The parameters of each group, by their names in the model."""
+        names = {tensor: name for name, tensor in self._model.named_tensors()}
+        return [[names.get(parameter) for parameter in group.params] for group in self._optimizer.param_groups]
+
+    def _add_groups(self, groups: Sequence[list[str]], settings: dict[str, dict[str, Any]]) -> None:
+        """Those that a callback added. Settings such as momentum must come at once, for the state that they need."""
+        tensors, known = dict(self._model.named_tensors()), len(self._optimizer.param_groups)
+        for number, names in enumerate(groups[known:], known):
+            if not tensors.keys() >= set(names):
+                raise ValueError(f"That run added parameter group {number}, from outside the model. Add it before fit.")
+            saved = settings[f"optimizer.param_groups.{number}"]
+            numbers = {name: value for name, value in saved.items() if isinstance(value, (int, float))}
+            given = {name: numbers[name] for name in numbers.keys() & self._optimizer._defaults.keys()}
+            self._optimizer.add_param_group({"params": [tensors[name] for name in names], **given})
 
 
 def _freeze_only(names: set[str], model: Module) -> None:
-    """A callback may have frozen or unfrozen layers, in an epoch that will not come again."""
+    """Of all that callbacks may have changed in a model, format 1 keeps only this."""
     for name, module in model.named_modules():
         if module.frozen != (name in names):
             (module.unfreeze if module.frozen else module.freeze)()
-
-
-def _layers(model: Module) -> list[str]:
-    """What tells models apart whose weights have the same shapes. A user's `repr` might hold an address."""
-    return [f"{type(module).__name__}({module._describe()})" for _, module in model.named_modules()]

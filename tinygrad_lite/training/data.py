@@ -2,20 +2,20 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, NoReturn
+import zlib
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_lite import random, trees
-from tinygrad_lite.training import labels
+from tinygrad_lite.training.frames import Columns, check_column_order, check_columns, check_indexes
+from tinygrad_lite.training.labels import ClassWeights
 from tinygrad_lite.training.tables import Array, Table
 
 # A chunk of this size is still in the cache when its steps read it.
 CHUNK_BYTES = 512 * 1024
-type ClassWeight = Mapping[Any, float] | str | None
-# The names of the columns of each input, or None for one that is not a frame.
-type Columns = list[list[str] | None]
+type Precision = type[np.floating]
 
 
 class Chunk(NamedTuple):
@@ -47,22 +47,32 @@ class Chunk(NamedTuple):
 
 
 class Arrays:
-    """Inputs, targets and weights with the same number of rows. Tuples and dicts hold several arrays; a list is one."""
+    """Inputs, targets and weights with the same number of rows. Tuples and dicts hold several arrays; a list is one.
 
-    def __init__(self, x: Any, y: Any = (), weights: Any = (), *, role: str = "", checked: bool = True) -> None:
+    Every number must be finite in the model's `precision`. With None, the caller sees to that.
+    """
+
+    def __init__(
+        self, x: Any, y: Any = (), weights: Any = (), *, role: str = "", precision: Precision | None = np.float64
+    ) -> None:
         self.inputs, self.targets = _tables(x, f"{role}x"), _tables(y, f"{role}y")
         self._weights = _tables(weights, "sample_weight")
         self._structure = trees.flatten((x, y, weights), _is_list)[1]
         self._rows: Array | None = None
-        self.columns: Columns = [None if table.columns is None else list(table.columns) for table in self.inputs]
+        self.columns: Columns = [
+            None if table.columns is None else list(table.columns) for table in self.inputs + self.targets
+        ]
         tables = self.inputs + self.targets + self._weights
         if not self.inputs or not len(self.inputs[0]):
             raise ValueError(f"{role}x has no rows.")
         if len({len(table) for table in tables}) > 1:
             lengths = ", ".join(f"{table.name} has {len(table)}" for table in tables)
             raise ValueError(f"Each array needs one row for each example, but the lengths differ: {lengths}.")
-        for table in tables if checked else ():
-            table.check_finite()
+        if indexes := {table.name: table.index for table in tables if table.index is not None}:
+            check_indexes(indexes)
+        if precision is not None:
+            for table in tables:
+                table.check_finite(precision)
 
     def __len__(self) -> int:
         return len(self.inputs[0]) if self._rows is None else len(self._rows)
@@ -94,32 +104,44 @@ class Arrays:
         rows = slice(-count, None) if self._rows is None else self._rows[-count:]
         return Chunk([table.take(rows)[None] for table in self.inputs + self.targets + self._weights], self._structure)
 
-    def split(self, fraction: float, seed: int | None) -> tuple[Arrays, Arrays]:
-        """Training and validation rows: the tail without a seed, else a random part with its share of each class."""
-        count = round(len(self) * fraction)
-        if not 0 < count < len(self):
-            raise ValueError(f"validation_split={fraction} of {len(self)} rows leaves none to train or to validate on.")
-        held = np.zeros(len(self), bool)
-        held[slice(-count, None) if seed is None else labels.stratified(self._labels(), len(self), count, seed)] = True
+    def check_columns(self, expected: Columns | None) -> None:
+        """Refuse frames that are not like those that the model is fitted on."""
+        if any(self.columns):
+            check_columns(self.columns[: len(self.inputs)], expected)
+            check_column_order(self.columns, expected)
+
+    def fingerprint(self) -> str:
+        """A checksum of the shapes and the values."""
+        checksum = 0
+        for table in self.inputs + self.targets + self._weights:
+            checksum = zlib.crc32(str(table.shape).encode(), checksum)
+            for _, block in table.blocks():
+                checksum = zlib.crc32(block.ravel().data, checksum)
+        return f"{len(self)} rows with checksum {checksum:08x}"
+
+    def split(self, held: Array) -> tuple[Arrays, Arrays]:
+        """The rows to train on, and those that are `held` out."""
         training, validation = copy.copy(self), copy.copy(self)
         training._rows, validation._rows = np.flatnonzero(~held), np.flatnonzero(held)
         validation._set_weights(None)
         return training, validation
 
-    def weighted(self, class_weight: ClassWeight, ignored: int | None = None) -> Arrays:
+    def weighted(self, class_weights: ClassWeights | None) -> Arrays:
         """The same data with class weights multiplied into the sample weights."""
         weights = None if not self._weights else self._weights[0].take(slice(None))
         if weights is not None and (len(self._weights) > 1 or weights.size != len(weights) or weights.min() < 0):
             raise ValueError("sample_weight must be one array, with one number of at least 0 for each row.")
-        if class_weight is not None:
-            by_class = labels.class_weights(self._labels(), self._rows, class_weight, ignored)
-            weights = by_class if weights is None else by_class * weights.ravel()
-        if weights is not None:
+        if class_weights is not None:
+            by_class = class_weights.of(self.targets, self._example, self._rows)
+            self._set_weights(by_class if weights is None else (by_class.T * weights.ravel()).T)
+        elif weights is not None:
             self._set_weights(weights.ravel())
         return self
 
-    def _labels(self) -> Array | None:
-        return labels.class_labels(self.targets[0]) if len(self.targets) == 1 else None
+    def _example(self) -> Any:
+        """The inputs of a small batch."""
+        chunk = self.last(2)
+        return trees.unflatten(chunk.structure, [stack[0] for stack in chunk.stacks])[0]
 
     def _set_weights(self, weights: Array | None) -> None:
         x, y, _ = trees.unflatten(self._structure, self.inputs + self.targets + self._weights)
@@ -130,69 +152,69 @@ class Arrays:
 class Source:
     """Something that yields `(x, y)` or `(x, y, weights)` batches each time it is iterated."""
 
-    def __init__(self, batches: Iterable[Any], role: str, passes: int) -> None:
+    def __init__(self, batches: Iterable[Any], role: str, passes: int, precision: Precision) -> None:
         if hasattr(batches, "shape") or not isinstance(batches, Iterable):
             raise TypeError(f"{role}y is missing. Pass the targets too, or a source of (x, y) batches as {role}x.")
         if passes > 1 and isinstance(batches, Iterator):
             raise TypeError(
                 "A generator is used up after one epoch. Pass a list, or an object whose __iter__ restarts."
             )
-        self.batches, self._role = batches, role
+        self.batches, self._role, self._precision = batches, role, precision
         self.columns: Columns = []
-        self._class_weight: ClassWeight = None
+        self._class_weights: ClassWeights | None = None
+        self._expected: Columns | None = None
 
     def count_batches(self, batch_size: int) -> int | None:
-        return len(self.batches) if hasattr(self.batches, "__len__") else None  # type: ignore[arg-type]
+        return len(self.batches) if isinstance(self.batches, Sized) else None
 
     def chunks(self, batch_size: int, shuffle: bool = False) -> Iterator[Chunk]:
         """The batches as they come: the source chooses their size and order."""
+        for arrays in self._checked_batches():
+            yield from arrays.weighted(self._class_weights).chunks(len(arrays))
+
+    def check_columns(self, expected: Columns | None) -> None:
+        """Refuse frames that are not like those that the model is fitted on, as they arrive."""
+        self._expected = expected
+
+    def fingerprint(self) -> str:
+        """Only a list is read for this. Another source may be endless, costly or different each time."""
+        if not isinstance(self.batches, (list, tuple)):
+            return f"a source of {self.count_batches(1) or 'some'} batches"
+        checksum = zlib.crc32("".join(each.fingerprint() for each in self._checked_batches()).encode())
+        return f"{len(self.batches)} batches with checksum {checksum:08x}"
+
+    def weighted(self, class_weights: ClassWeights | None) -> Source:
+        if class_weights is not None and class_weights.is_balanced:
+            raise ValueError("class_weight='balanced' needs all labels at once. For a source of batches, pass a dict.")
+        self._class_weights = class_weights
+        return self
+
+    def _checked_batches(self) -> Iterator[Arrays]:
         number = -1
         for number, batch in enumerate(self.batches):
             if not isinstance(batch, (tuple, list)) or len(batch) not in (2, 3):
                 raise TypeError(f"Without y, {self._role}x must yield (x, y) batches, but item {number} is not one.")
-            arrays = Arrays(*batch, role=f"{self._role}batch {number}'s ").weighted(self._class_weight)
+            arrays = Arrays(*batch, role=f"{self._role}batch {number}'s ", precision=self._precision)
             self.columns = self.columns or arrays.columns
-            check_columns(arrays.columns, self.columns)
-            yield from arrays.chunks(len(arrays))
+            arrays.check_columns(self.columns)
+            arrays.check_columns(self._expected)
+            yield arrays
         if number < 0:
             raise ValueError(f"The source of {self._role}batches is empty. Each pass must start it afresh.")
-
-    def split(self, fraction: float, seed: int | None) -> NoReturn:
-        raise ValueError("validation_split needs arrays. With a source of batches, pass validation_data.")
-
-    def weighted(self, class_weight: ClassWeight, ignored: int | None = None) -> Source:
-        if isinstance(class_weight, str):
-            raise ValueError("class_weight='balanced' needs all labels at once. For a source of batches, pass a dict.")
-        self._class_weight = class_weight
-        return self
 
 
 type Data = Arrays | Source
 
 
-def as_data(x: Any, y: Any, weights: Any = None, *, role: str = "", passes: int = 1) -> Data:
+def as_data(
+    x: Any, y: Any, weights: Any = None, *, role: str = "", passes: int = 1, precision: Precision = np.float64
+) -> Data:
     """Arrays, or without `y` a source of batches that is to be gone through `passes` times."""
     if y is not None:
-        return Arrays(x, y, () if weights is None else weights, role=role)
+        return Arrays(x, y, () if weights is None else weights, role=role, precision=precision)
     if weights is not None:
         raise ValueError("A source of batches brings its own weights: have it yield (x, y, weights).")
-    return Source(x, role, passes)
-
-
-def check_columns(columns: Columns, expected: Columns | None) -> None:
-    """Refuse frames whose columns are not those that the model was fitted on, in that order."""
-    for found, wanted in zip(columns, expected or (), strict=False):
-        if found is not None and wanted is not None and found != wanted:
-            missing, extra = [c for c in wanted if c not in found], [c for c in found if c not in wanted]
-            fault = f"missing {missing}, unexpected {extra}" if missing or extra else f"the order is {found}"
-            raise ValueError(f"The columns differ from those in fit: {fault}. Select them with frame[{wanted}].")
-
-
-def check_column_order(columns: Columns, earlier: Columns | None) -> None:
-    """A model may be trained further on other columns, but the same ones in another order are a mistake."""
-    for found, wanted in zip(columns, earlier or (), strict=False):
-        if sorted(found or ()) == sorted(wanted or ()):
-            check_columns([found], [wanted])
+    return Source(x, role, passes, precision)
 
 
 def _is_list(value: Any) -> bool:

@@ -3,7 +3,9 @@
 import glob
 import json
 import os
+import stat
 import time
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import CheckpointError
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
@@ -18,9 +21,10 @@ from tinygrad_lite.random import stream
 from tinygrad_lite.state import read, write
 from tinygrad_lite.training.inference import checked_model
 from tinygrad_lite.training.snapshot import all_or_nothing
+from tinygrad_lite.training.split import Split, keep_split, split_of
 from tinygrad_lite.training.tables import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 type FilePath = str | os.PathLike[str]
 # Weights go by their own names, so that PyTorch can read them. All else goes under this prefix.
 _OURS = "tinygrad_lite/"
@@ -41,9 +45,11 @@ class Contents:
     @classmethod
     def of(cls, model: Module, optimizer: Optimizer | None) -> Contents:
         contents = cls(checked_model(model).state_dict(), {"format": FORMAT_VERSION, "columns": model.fitted_columns})
+        contents.notes["split"] = None if (split := split_of(model)) is None else split._asdict()
         if optimizer is not None:
             contents.notes["optimizer"] = type(optimizer).__name__
             contents.add_section("optimizer", optimizer.state_dict())
+            contents.add_section("outside", {name: each.numpy() for name, each in _outside(model, optimizer).items()})
             contents.add_section("random", {name: read(cell) for name, cell in _RANDOM.items()})
         return contents
 
@@ -54,15 +60,31 @@ class Contents:
         prefix = f"{_OURS}{section}/"
         return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
 
+    def weights(self) -> dict[str, Array]:
+        return {name: array for name, array in self.arrays.items() if not name.startswith(_OURS)}
+
+    def check_optimizer(self, optimizer: Optimizer) -> None:
+        if (saved := self.notes.get("optimizer")) != type(optimizer).__name__:
+            raise ValueError(f"It holds the state of {saved or 'no optimizer'}, not of {type(optimizer).__name__}.")
+
     def load_into(self, model: Module, optimizer: Optimizer | None) -> None:
-        model.load_state_dict({name: array for name, array in self.arrays.items() if not name.startswith(_OURS)})
+        model.load_state_dict(self.weights())
         if optimizer is not None:
-            if (saved := self.notes.get("optimizer")) != type(optimizer).__name__:
-                raise ValueError(f"It holds the state of {saved or 'no optimizer'}, not of {type(optimizer).__name__}.")
+            self.check_optimizer(optimizer)
             optimizer.load_state_dict(self.section("optimizer"))
+            outside = _outside(model, optimizer)
+            for name, value in self.section("outside").items():
+                outside[name].assign(value)
             for name, cell in _RANDOM.items():
                 write(cell, self.section("random")[name].astype(np.uint64).reshape(1))
+        keep_split(model, self._split())
         model.fitted_columns = self.notes.get("columns")
+
+    def _split(self) -> Split | None:
+        if self.notes.get("format") == 1:  # Its split followed from where the random stream began.
+            origin = self.section("random").get("origin")
+            return Split(None if origin is None else origin.item())
+        return Split(**self.notes["split"]) if self.notes.get("split") else None
 
     def save(self, path: FilePath) -> None:
         """Write the file, atomically."""
@@ -71,7 +93,25 @@ class Contents:
         # safetensors writes raw memory, so it would scramble any array that is not in C order.
         arrays = {name: np.asarray(array, order="C") for name, array in self.arrays.items()}
         _require_memory(2 * sum(array.nbytes for array in arrays.values()))
-        write_atomically(path, save(arrays, {_OURS + name: json.dumps(note) for name, note in self.notes.items()}))
+        texts = {name: json.dumps(note) for name, note in self.notes.items()}
+        texts["checksum"] = json.dumps(_checksum(arrays, texts))
+        write_atomically(path, save(arrays, {_OURS + name: text for name, text in texts.items()}))
+
+
+def _outside(model: Module, optimizer: Optimizer) -> dict[str, Tensor]:
+    """The optimizer's parameters that the model does not hold, such as those of a loss, by their numbers."""
+    inside = {tensor for _, tensor in model.named_tensors()}
+    return {str(number): each for number, each in enumerate(optimizer.parameters) if each not in inside}
+
+
+def _checksum(arrays: Mapping[str, Array], texts: Mapping[str, str]) -> int:
+    """Of the contents and not of the file, whose header another program may write in another order."""
+    checksum = zlib.crc32(json.dumps(sorted(texts.items())).encode())
+    for name, array in sorted(arrays.items()):
+        dtype = array.dtype.newbyteorder("<")
+        checksum = zlib.crc32(json.dumps([name, dtype.str, array.shape]).encode(), checksum)
+        checksum = zlib.crc32(array.astype(dtype, copy=False).ravel().data, checksum)
+    return checksum
 
 
 def save(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> None:
@@ -88,13 +128,26 @@ def write_atomically(path: FilePath, data: bytes) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
     try:
-        with partial.open("wb") as file:
+        with open(partial, "xb", opener=lambda name, flags: _open_like(target, name, flags)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _open_like(old: Path, name: str, flags: int) -> int:
+    """Make a file that is open to the same people as the one that it will replace, from the start."""
+    if not old.exists() or os.name != "posix":
+        return os.open(name, flags, 0o666)
+    status, descriptor = old.stat(), os.open(name, flags, 0o600)
+    for owner in (-1, status.st_uid):  # Only root may give a file away, and some file systems have no owners or modes.
+        with suppress(OSError):
+            os.fchown(descriptor, owner, status.st_gid)
+    with suppress(OSError):
+        os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
+    return descriptor
 
 
 def remove_partial_files(path: FilePath, idle_seconds: float) -> None:
@@ -140,10 +193,15 @@ def _read(path: FilePath) -> Contents:
     except safetensors.SafetensorError as error:
         raise ValueError(_why_unreadable(data, error)) from error
     metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
-    notes = {key.removeprefix(_OURS): json.loads(text) for key, text in metadata.items() if key.startswith(_OURS)}
-    if notes.get("format", FORMAT_VERSION) != FORMAT_VERSION:
-        raise ValueError(f"It has format {notes['format']}, not {FORMAT_VERSION}. Upgrade tinygrad_lite.")
-    return Contents({name: _as_array(name, entry) for name, entry in entries}, notes)
+    texts = {key.removeprefix(_OURS): text for key, text in metadata.items() if key.startswith(_OURS)}
+    if (version := texts.get("format", "1")) not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise ValueError(f"It has format {version}, not {FORMAT_VERSION}. Upgrade tinygrad_lite.")
+    arrays = {name: _as_array(name, entry) for name, entry in entries}
+    checksum = texts.pop("checksum", None)
+    if (checksum or version != "1") and checksum != json.dumps(_checksum(arrays, texts)):
+        raise ValueError("It is damaged, or was edited: its contents do not match its checksum. Use another copy.")
+    widened = {name: _widened(arrays[name], entry["dtype"]) for name, entry in entries}
+    return Contents(widened, {name: json.loads(text) for name, text in texts.items()})
 
 
 def _require_memory(size: int) -> None:
@@ -159,10 +217,12 @@ def _why_unreadable(data: bytes, error: Exception) -> str:
 
 
 def _as_array(name: str, entry: Mapping[str, Any]) -> Array:
-    """An array from its bytes, with half precision widened to float32."""
     if (kind := entry["dtype"]) not in _DTYPES:
         raise ValueError(f"{name} is stored as {kind}. Convert it to float32 and save it again.")
-    array = np.frombuffer(entry["data"], _DTYPES[kind])
+    return np.frombuffer(entry["data"], _DTYPES[kind]).reshape(entry["shape"])
+
+
+def _widened(array: Array, kind: str) -> Array:
     if kind == "BF16":  # NumPy lacks this type, which is the upper half of a float32.
-        array = (array.astype(np.uint32) << 16).view(np.float32)
-    return array.astype(np.float32 if kind == "F16" else array.dtype, copy=False).reshape(entry["shape"])
+        return np.asarray(array.astype(np.uint32) << 16).view(np.float32)
+    return array.astype(np.float32) if kind == "F16" else array

@@ -1,22 +1,25 @@
 """`fit`: checks its arguments and puts a run together from them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
+from tinygrad_lite.compiler.threads import sharding
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
-from tinygrad_lite.random import stream
-from tinygrad_lite.state import read
 from tinygrad_lite.training.callbacks import Callbacks, Listener
-from tinygrad_lite.training.checkpoint import Checkpoint, Position
-from tinygrad_lite.training.data import Arrays, ClassWeight, Data, as_data, check_column_order
+from tinygrad_lite.training.checkpoint import Checkpoint, CheckpointFile, Position
+from tinygrad_lite.training.data import Arrays, Data, as_data
 from tinygrad_lite.training.files import FilePath
 from tinygrad_lite.training.history import History
-from tinygrad_lite.training.inference import Evaluator, checked_model
+from tinygrad_lite.training.inference import Evaluator, checked_model, output_rank, precision_of
+from tinygrad_lite.training.labels import ClassWeight, ClassWeights
 from tinygrad_lite.training.loop import Loop
 from tinygrad_lite.training.metrics import Metrics, named_metrics
-from tinygrad_lite.training.objective import Loss, Objective
+from tinygrad_lite.training.objective import BINARY, Loss, Objective
 from tinygrad_lite.training.passes import checked_count
+from tinygrad_lite.training.split import splitting
 from tinygrad_lite.training.trainer import Trainer
 from tinygrad_lite.training.validation import as_validation, check_alike
 
@@ -52,33 +55,58 @@ def fit(
         validation_split: Instead, hold out this fraction: at random and stratified, or the tail if not `shuffle`.
         metrics: "accuracy", "mae", "r2", or functions `(y_true, y_pred)`. A dict also names them.
         sample_weight, class_weight: The loss becomes Σwℓ / n. `class_weight` is a dict or "balanced".
-        callbacks: Called as `(epoch, logs)` after each epoch. One that returns True stops training.
+        callbacks: `Callback` objects, or functions `(epoch, logs)` for after each epoch, which return True to stop.
         checkpoint: A file to save the run to after each epoch. If it exists, `resume` says whether to continue.
         compile: None compiles if it can and otherwise says why not, True insists, and False runs eagerly.
     """
     model, epochs = checked_model(model), checked_count(epochs, "epochs", least=0)
     objective, named = Objective(loss), named_metrics(metrics)
     trainer = Trainer(model, optimizer, objective, named, compile)
-    data = as_data(x, y, sample_weight, passes=epochs)
-    validation = as_validation(validation_data, validation_split, epochs)
+    precision = precision_of(model.modules())
+    data = as_data(x, y, sample_weight, passes=epochs, precision=precision)
+    validation = as_validation(validation_data, validation_split, epochs, precision)
     check_alike(data, validation, objective)
     objective.expect(data, validation)
+    rows, class_weights = _batch_size(batch_size, data, optimizer), _class_weights(class_weight, model, objective)
+    if resume and checkpoint is None:
+        raise ValueError("resume=True needs checkpoint=path.")
 
     prefixes = ["", "val_"] if validation is not None or validation_split else [""]
     names = [prefix + name for prefix in prefixes for name in ("loss", *named)]
-    listeners = Callbacks(callbacks, model, optimizer, names)
-    file = Checkpoint(checkpoint, resume, model, optimizer, listeners.stateful, names)
+    listeners, file = Callbacks(callbacks, model, optimizer, names), Checkpoint()
+    if checkpoint is not None:
+        setup = {
+            "logs": names,
+            "data": data.fingerprint(),
+            "validation_data": None if validation is None else validation.fingerprint(),
+            "validation_split": float(validation_split),
+            "batch_size": rows,
+            "shuffle": bool(shuffle),
+            "class_weight": _in_json(class_weight),
+        }
+        file = CheckpointFile(checkpoint, resume, model, optimizer, objective.loss, listeners.stateful, setup)
     position = file.begin(Position(History({name: [] for name in names})))
-    check_column_order(data.columns, model.fitted_columns)
 
-    if validation_split:
-        # Not a fresh draw, or a second call would validate on rows that the first has trained on.
-        data, validation = data.split(validation_split, read(stream.origin).item() if shuffle else None)
-    data = data.weighted(class_weight, objective.ignored_label)
-    rows = _batch_size(batch_size, data, optimizer)
-    evaluator = None if validation is None else Evaluator(model, validation, objective, named, None, epochs, rows)
-    loop = Loop(trainer, data, rows, shuffle, evaluator, listeners, file)
-    return loop.run(position, epochs, verbose)
+    with ExitStack() as stack:
+        stack.callback(file.close)
+        stack.enter_context(sharding(position.shards))
+        if validation_split:
+            data, validation = stack.enter_context(splitting(model, optimizer, data, validation_split, shuffle))
+        evaluator = None if validation is None else Evaluator(model, validation, objective, named, None, epochs, rows)
+        loop = Loop(trainer, data.weighted(class_weights), rows, shuffle, evaluator, listeners, file)
+        return loop.run(position, epochs, verbose)
+
+
+def _class_weights(given: ClassWeight, model: Module, objective: Objective) -> ClassWeights | None:
+    if given is None:
+        return None
+    return ClassWeights(given, objective.ignored_label, objective.function in BINARY, partial(output_rank, model))
+
+
+def _in_json(class_weight: ClassWeight) -> dict[str, float] | str | None:
+    if isinstance(class_weight, Mapping):
+        return {str(int(label)): float(weight) for label, weight in class_weight.items()}
+    return class_weight
 
 
 def _batch_size(batch_size: int | None, data: Data, optimizer: Optimizer) -> int:

@@ -1,16 +1,19 @@
 """Running a model without training it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lite import trees
+from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.checks import require
-from tinygrad_lite.training.data import Arrays, Chunk, Data, as_data, check_columns
+from tinygrad_lite.random import stream
+from tinygrad_lite.state import read, write
+from tinygrad_lite.training.data import Arrays, Chunk, Data, Precision, as_data
 from tinygrad_lite.training.metrics import Metric, Metrics, Tally, named_metrics, unstacked
 from tinygrad_lite.training.modes import evaluating
 from tinygrad_lite.training.objective import Loss, Objective, forward, values_of
@@ -23,31 +26,33 @@ def predict(model: Module, x: Any, *, batch_size: int | None = None) -> Any:
     Rows go through in batches, by default of a size that suits the caches, so memory beyond the input and the result
     is bounded.
     """
-    data = Arrays(x, checked=False)
-    check_columns(data.columns, checked_model(model).fitted_columns)
-    with evaluating(model.modules()), _predictor(model, data, batch_size) as predictor:
+    data, modules = Arrays(x, precision=None), checked_model(model).modules()
+    data.check_columns(model.fitted_columns)
+    precision = precision_of(modules) if any(table.dtype == np.float64 for table in data.inputs) else np.float64
+    with evaluating(modules), _predictor(model, data, batch_size, precision) as predictor:
         try:
             return _collected(predictor.run(data, overlap=batch_size is None), len(data))
         except Exception:
             for table in data.inputs:  # If the data is at fault, this says where.
-                table.check_finite()
+                table.check_finite(precision)
             raise
 
 
 @contextmanager
-def _predictor(model: Module, data: Arrays, batch_size: int | None) -> Iterator[Pass]:
+def _predictor(model: Module, data: Arrays, batch_size: int | None, precision: Precision) -> Iterator[Pass]:
     """A model keeps its latest pass, since tracing can take longer than the work. One caller uses it at a time."""
+    limit = float(np.finfo(np.float32).max) if precision is np.float32 else None
 
     def step(x: Any, *_: Any) -> Any:
         outputs = values_of(forward(model, x))
         # Checked here, while the rows are in the cache, the data is read only once.
         for rows in trees.flatten(x)[0]:
             if rows.size:
-                finite = np.isfinite(rows).min()
+                finite = (abs(rows) <= limit if limit and rows.dtype == np.float64 else np.isfinite(rows)).min()
                 require(finite, finite, "x has NaN or infinity.")
         return outputs
 
-    key = batch_size, [(table.shape[1:], table.dtype) for table in data.inputs]
+    key = batch_size, limit, [(table.shape[1:], table.dtype) for table in data.inputs]
     kept = getattr(model, "_workspace", [])
     try:
         old_key, predictor = kept.pop()
@@ -79,9 +84,8 @@ def evaluate(
     model: Module, x: Any, y: Any = None, *, loss: Loss | str, metrics: Metrics = (), batch_size: int | None = None
 ) -> dict[str, float]:
     """The loss and the metrics over all rows, in evaluation mode. The data and the metrics are as in `fit`."""
-    data, objective = as_data(x, y), Objective(loss)
+    data, objective = as_data(x, y, precision=precision_of(checked_model(model).modules())), Objective(loss)
     objective.expect(data)
-    check_columns(data.columns, checked_model(model).fitted_columns)
     return Evaluator(model, data, objective, named_metrics(metrics), batch_size)()
 
 
@@ -115,11 +119,35 @@ class Evaluator:
 
     def __call__(self, avoids_blas: bool = False) -> dict[str, float]:
         tally = Tally(self._objective, self._metrics)
+        self._data.check_columns(self._model.fitted_columns)
         with evaluating(self._modules):
             for _, chunk, report in self._pass.run(self._data, avoids_blas=avoids_blas):
                 tally.add(chunk, report)
-        check_columns(self._data.columns, self._model.fitted_columns)  # A source shows its columns only as it goes.
         return tally.results()
+
+
+def output_rank(model: Module, x: Any) -> int:
+    """How many axes the model's output has for a batch. Finding out draws nothing from the random stream."""
+    position = read(stream.counter)
+    with evaluating(model.modules()):
+        output = forward(model, trees.map_leaves(as_tensor, x))
+    write(stream.counter, position)
+    return len(trees.flatten(output)[0][0].shape)
+
+
+def precision_of(modules: Sequence[Module]) -> Precision:
+    """That of the model's first weight, to which its layers round the data."""
+    for tensor in _tensors(modules):
+        if tensor.dtype.kind == "f":
+            return np.float32 if tensor.dtype == np.float32 else np.float64
+    return np.float64
+
+
+def _tensors(modules: Sequence[Module]) -> Iterator[Tensor]:
+    """First those that are quick to find: to list them all would take a small `predict` a tenth longer."""
+    for module in modules:
+        yield from (member for member in vars(module).values() if isinstance(member, Tensor))
+    yield from (tensor for _, tensor in modules[0].named_tensors())
 
 
 def checked_model(model: Module) -> Module:

@@ -1,57 +1,85 @@
-"""What depends on the classes of the targets: stratified splits and class weights."""
+"""The classes of the targets, and the weights that `class_weight` gives them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lite.training.tables import Array, Table
 
+type ClassWeight = Mapping[Any, float] | str | None
+
 
 def class_labels(targets: Table) -> Array | None:
     """Each row's class, if the targets are whole numbers, booleans or one-hot rows."""
     if len(targets.shape) > 2:
         return None
-    labels = np.empty(len(targets), np.int64)
+    return _labels(targets, is_one_hot=targets.shape[1:] not in ((), (1,)))
+
+
+def _labels(targets: Table, is_one_hot: bool) -> Array | None:
+    """The classes, without the last axis if that is one-hot or of length 1. None if the targets are no such thing."""
+    drops_axis = is_one_hot or targets.shape[1:][-1:] == (1,)
+    labels = np.empty(targets.shape[:-1] if drops_axis else targets.shape, np.int64)
     for start, block in targets.blocks():
-        block = block.reshape(len(block), -1)
         if block.dtype.kind == "f" and ((block != np.floor(block)) | (abs(block) > 2**53)).any():
             return None
-        if block.shape[1] != 1 and ((block < 0).any() or (block.sum(axis=1) != 1).any()):
+        if is_one_hot and ((block < 0).any() or (block.sum(axis=-1) != 1).any()):
             return None
-        labels[start : start + len(block)] = block[:, 0] if block.shape[1] == 1 else block.argmax(axis=1)
+        labels[start : start + len(block)] = (
+            block.argmax(axis=-1) if is_one_hot else block.reshape(-1, *labels.shape[1:])
+        )
     return labels
 
 
-def stratified(labels: Array | None, total: int, count: int, seed: int) -> Array:
-    """`count` random rows out of `total`. Evenly spaced picks from rows sorted by class give each class its share."""
-    generator = np.random.default_rng(seed)
-    order = generator.permutation(total)
-    if labels is not None:
-        # The classes go in random order too, or targets that are all different would be split alike by every seed.
-        classes = np.unique(labels)
-        ranks = generator.permutation(len(classes))[np.searchsorted(classes, labels[order])]
-        order = order[np.argsort(ranks, kind="stable")]
-    return order[(2 * np.arange(count) + 1) * total // (2 * count)]
+class ClassWeights:
+    """Gives each label a weight. "balanced" gives each class the same total; a dict's default is 1.
 
+    The targets' values cannot tell one-hot rows from sequences with one 1 each. The model's output can, since
+    it has one more axis than a sequence of labels: `output_rank(x)` counts them. `is_binary` is for a loss that takes
+    each output for a yes or a no.
+    """
 
-def class_weights(
-    labels: Array | None, rows: Array | None, class_weight: Mapping[Any, float] | str, ignored: int | None
-) -> Array:
-    """A weight for each row. "balanced" gives each class the same total among `rows`; a dict's default is 1."""
-    if labels is None:
-        raise ValueError("class_weight needs one class a row, as labels or one-hot. Otherwise use sample_weight.")
-    if isinstance(class_weight, str) and class_weight == "balanced":
-        present = labels if rows is None else labels[rows]
-        classes, counts = np.unique(present if ignored is None else present[present != ignored], return_counts=True)
-        class_weight = dict(zip(classes.tolist(), counts.sum() / (len(classes) * counts), strict=True))
-    if not isinstance(class_weight, Mapping):
-        raise ValueError(f"class_weight must be 'balanced' or a dict from label to weight, not {class_weight!r}.")
-    weights = np.ones(len(labels))
-    for label, weight in class_weight.items():
-        if isinstance(label, str) or label != int(label) or not 0 <= weight < np.inf:
-            raise ValueError(
-                f"class_weight maps whole-number labels to weights of 0 or more, not {label!r} to {weight}."
-            )
-        weights[labels == label] = weight
-    return weights
+    def __init__(
+        self,
+        given: Mapping[Any, float] | str,
+        ignored: int | None,
+        is_binary: bool,
+        output_rank: Callable[[Any], int],
+    ) -> None:
+        if not isinstance(given, Mapping) and not (isinstance(given, str) and given == "balanced"):
+            raise ValueError(f"class_weight must be 'balanced' or a dict from label to weight, not {given!r}.")
+        self._weights = dict(given) if isinstance(given, Mapping) else {}
+        for label, weight in self._weights.items():
+            if isinstance(label, str) or label != int(label) or not 0 <= weight < np.inf:
+                raise ValueError(
+                    f"class_weight maps whole-number labels to weights of 0 or more, not {label!r} to {weight}."
+                )
+        self.is_balanced = isinstance(given, str)
+        self._ignored, self._is_binary, self._output_rank = ignored, is_binary, output_rank
+        self._rank: int | None = None
+
+    def of(self, targets: list[Table], example: Callable[[], Any], rows: Array | None) -> Array:
+        """Classes are counted among `rows`. `example` gives the inputs of a batch."""
+        labels = _labels(targets[0], self._is_one_hot(targets[0].shape, example)) if len(targets) == 1 else None
+        if labels is None:
+            raise ValueError("class_weight needs one target, of labels or one-hot rows. Otherwise use sample_weight.")
+        by_class = self._balanced(labels if rows is None else labels[rows]) if self.is_balanced else self._weights
+        weights = np.ones(labels.shape)
+        for label, weight in by_class.items():
+            weights[labels == label] = weight
+        return weights
+
+    def _is_one_hot(self, shape: tuple[int, ...], example: Callable[[], Any]) -> bool:
+        if len(shape) == 1 or shape[-1] == 1:
+            return False
+        self._rank = self._rank or self._output_rank(example())
+        # Yes-or-no outputs are labels of their own, unless they are one for each class that is to be weighted.
+        names_outputs = shape[-1] == 2 or max(self._weights, default=0) > 1
+        return self._rank <= len(shape) and (names_outputs or not self._is_binary)
+
+    def _balanced(self, labels: Array) -> dict[int, float]:
+        classes, counts = np.unique(
+            labels if self._ignored is None else labels[labels != self._ignored], return_counts=True
+        )
+        return dict(zip(classes.tolist(), counts.sum() / (len(classes) * counts), strict=True))

@@ -28,7 +28,6 @@ class Loop:
     def run(self, position: Position, epochs: int, verbose: bool) -> History:
         """Go on from `position` until there have been `epochs` in all, or a callback says to stop."""
         history, batches = position.history, self.data.count_batches(self.batch_size)
-        self.checkpoint.replace_earlier_run(position)
         try:
             with closing(start_progress(verbose, history.epochs, epochs, batches)) as progress:
                 while history.epochs < epochs and not position.stopped:
@@ -37,7 +36,8 @@ class Loop:
         except KeyboardInterrupt:
             self._finish(history)
             raise
-        self._finish(history)
+        with self.checkpoint.finishing(position):
+            self._finish(history)
         return history
 
     def _run_epoch(self, history: History, progress: Progress) -> bool:

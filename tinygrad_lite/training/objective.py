@@ -55,7 +55,7 @@ class Objective:
             self._extremes = tuple(Extremes(table, self.ignored_label) for table in tables)
 
     def __call__(self, prediction: Any, target: Any, weights: Tensor | tuple[()]) -> Tensor:
-        """The batch's loss: the mean over rows, each times its weight if there are weights."""
+        """The batch's loss: the mean over rows, each times its weight or its labels' if there are weights."""
         if self.is_built_in and isinstance(prediction, (tuple, list, dict)):
             return functools.reduce(operator.add, [self(*pair, weights) for pair in _paired(prediction, target)])
         self._check_targets(prediction)
@@ -68,7 +68,12 @@ class Objective:
             return loss
         _check_rows(loss, prediction, is_weighted)
         if isinstance(weights, Tensor):
-            loss = chain(loss, weights.astype(loss.dtype).reshape(-1, *[1] * (loss.ndim - 1)))
+            if loss.shape[: weights.ndim] != weights.shape:
+                raise ShapeError(
+                    f"The loss must return one value a label, of shape {weights.shape}, so that class weights can "
+                    f"apply. It returned shape {loss.shape}."
+                )
+            loss = chain(loss, weights.astype(loss.dtype).reshape(*weights.shape, *[1] * (loss.ndim - weights.ndim)))
         counted = self.counted(prediction, target)
         return loss.mean() if counted is None else loss.sum() / np.maximum(counted, 1)  # type: ignore[no-any-return]
 

@@ -41,9 +41,11 @@ class Snapshot:
 @contextmanager
 def all_or_nothing(model: Module, optimizer: Optimizer | None) -> Iterator[None]:
     """Undo the changes of a `with` block if it raises."""
-    snapshot = Snapshot(Inventory(model, optimizer))
+    snapshot, groups = Snapshot(Inventory(model, optimizer)), len(optimizer.param_groups) if optimizer else 0
     try:
         yield
     except BaseException:
         snapshot.restore()
+        if optimizer is not None:
+            optimizer._keep_groups(groups)
         raise

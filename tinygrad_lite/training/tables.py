@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
+from tinygrad_lite.training import frames
 
 type Array = NDArray[Any]
 type Rows = slice | NDArray[np.intp]
@@ -18,16 +19,14 @@ _ENCODE = "Encode it as numbers: pd.get_dummies for features, np.unique(y, retur
 
 
 class Table:
-    """Rows of numbers. `columns` has the names if they came as a pandas or Polars frame."""
+    """Rows of numbers. `columns` has the names if they came as a frame, and `index` pandas' row labels."""
 
     def __init__(self, data: Any, name: str) -> None:
         self.name = name
         self.columns: tuple[str, ...] | None = None
-        if hasattr(type(data), "collect"):
-            raise TypeError(f"{name} is a lazy frame. Pass .collect() of it, or a source of batches.")
-        if hasattr(data, "columns"):
-            # Column by column, because joining columns of several dtypes would copy the whole frame.
-            named = list(data.items()) if hasattr(data, "items") else [(each.name, each) for each in data]
+        self.index = frames.index_of(data)
+        # Column by column, because joining columns of several dtypes would copy the whole frame.
+        if (named := frames.named_columns(data, name)) is not None:
             if not named:
                 raise ValueError(f"{name} has no columns.")
             self.columns = tuple(str(label) for label, _ in named)
@@ -76,19 +75,33 @@ class Table:
         step = max(1, _BLOCK_BYTES // max(1, self.row_bytes))
         return ((start, self.take(slice(start, start + step))) for start in range(0, len(self), step))
 
-    def check_finite(self) -> None:
-        """Raise at a NaN or an infinity, naming its row and column."""
+    def check_finite(self, precision: type[np.floating] = np.float64) -> None:
+        """Raise at a NaN, an infinity or a number that `precision` would make one, naming its row and column."""
         for number, part in enumerate(self._parts):
             step = max(1, _CHECKED_AT_ONCE // max(1, math.prod(part.shape[1:])))
             for start in range(0, len(part) if part.dtype.kind == "f" else 0, step):
-                if not (finite := np.isfinite(block := part[start : start + step])).all():
-                    row, *rest = map(int, np.argwhere(~finite)[0])
+                if not _is_finite(block := part[start : start + step], precision):
+                    row, *rest = map(int, np.argwhere(~(abs(block) <= np.finfo(precision).max))[0])
                     column = repr(self.columns[number]) if self.columns else ", ".join(map(str, rest))
-                    raise ValueError(
-                        f"{self.name} has {'NaN' if np.isnan(block[row, *rest]) else 'infinity'} in row {start + row}"
-                        f"{column and ', column '}{column}. "
-                        "Drop such rows, or fill in the values (fillna, np.nan_to_num)."
-                    )
+                    place = f"in row {start + row}{column and ', column '}{column}"
+                    raise ValueError(f"{self.name} has {_fault(block[row, *rest], place, precision)}")
+
+
+def _is_finite(block: Array, precision: type[np.floating]) -> bool:
+    if block.itemsize <= np.dtype(precision).itemsize:
+        return bool(np.isfinite(block).all())
+    limit = np.finfo(precision).max
+    return bool(-limit <= block.min(initial=0) and block.max(initial=0) <= limit)
+
+
+def _fault(value: np.floating, place: str, precision: type[np.floating]) -> str:
+    if np.isfinite(value):
+        return (
+            f"{value} {place}, which is too large for a model in {precision.__name__}. "
+            "Scale the data, or call model.astype(np.float64)."
+        )
+    kind = "NaN" if np.isnan(value) else "infinity"
+    return f"{kind} {place}. Drop such rows, or fill in the values (fillna, np.nan_to_num)."
 
 
 def _rows(array: Array, rows: Rows) -> Array:
@@ -109,6 +122,7 @@ def _numeric(data: Any, name: str) -> Array:
         raise TypeError(f"{name} is a sparse matrix. Pass .toarray() of it, or a source of dense batches.")
     if isinstance(data, np.ma.MaskedArray):
         data = np.ma.filled(data.astype(float), np.nan) if np.ma.is_masked(data) else data.data
+    data = frames.with_missing_values(data)
     try:
         array = data.numpy() if isinstance(data, Tensor) else np.asarray(data)
     except ValueError as error:

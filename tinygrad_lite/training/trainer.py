@@ -10,6 +10,7 @@ from tinygrad_lite.errors import DivergenceError, RangeError, user_line
 from tinygrad_lite.nn.module import Module, in_mode
 from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.training.data import Chunk, Data, Source
+from tinygrad_lite.training.frames import check_column_order
 from tinygrad_lite.training.metrics import Metric, Tally
 from tinygrad_lite.training.objective import Objective
 from tinygrad_lite.training.progress import Progress
@@ -92,6 +93,7 @@ class Trainer:
         for chunk in data.chunks(batch_size, shuffle):
             # A source shows its columns with its first batch. Noting them after a step would cost a second trace.
             if self._model.fitted_columns != data.columns:
+                check_column_order(data.columns, self._model.fitted_columns)
                 self._model.fitted_columns = data.columns
             yield chunk
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from tinygrad_lite import losses
 from tinygrad_lite.errors import ShapeError
-from tinygrad_lite.training.data import Arrays, Data, as_data, check_columns
+from tinygrad_lite.training.data import Arrays, Data, Precision, as_data
 from tinygrad_lite.training.objective import Objective
 from tinygrad_lite.training.tables import Table
 
 
-def as_validation(data: Any, split: float, passes: int) -> Data | None:
+def as_validation(data: Any, split: float, passes: int, precision: Precision) -> Data | None:
     """What was given as `validation_data`."""
     if not 0 <= split < 1:
         raise ValueError(f"validation_split must be a fraction from 0 up to 1, not {split}.")
@@ -21,14 +21,14 @@ def as_validation(data: Any, split: float, passes: int) -> Data | None:
     if is_pair and len(data) != 2:
         raise ValueError("validation_data must be (x, y). Validation is unweighted.")
     x, y = data if is_pair else (data, None)
-    return as_data(x, y, role="validation ", passes=passes)
+    return as_data(x, y, role="validation ", passes=passes, precision=precision)
 
 
 def check_alike(data: Data, validation: Data | None, objective: Objective) -> None:
     """Refuse validation arrays that a model which fits the training arrays could not use."""
     if not isinstance(data, Arrays) or not isinstance(validation, Arrays):
         return
-    check_columns(validation.columns, data.columns)
+    validation.check_columns(data.columns)
     if len(data.inputs) != len(validation.inputs) or any(map(_features_differ, data.inputs, validation.inputs)):
         raise _mismatch("x", data.inputs, validation.inputs)
     # Sequences may be longer in validation, and `cross_entropy` takes both labels and one-hot rows.
