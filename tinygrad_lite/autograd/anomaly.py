@@ -18,7 +18,7 @@ from tinygrad_lite.state import Mode
 
 # The operations that choose among values, and so can leave a bad one behind on purpose.
 _CHOOSERS = {arithmetic.select, chain_rule.chained, chain_rule.chain_over, arithmetic.maximum, arithmetic.minimum}
-_CHOOSERS |= {indexing.sliced, indexing.gather, reductions.largest, reductions.smallest}
+_CHOOSERS |= {arithmetic.discard, indexing.sliced, indexing.gather, reductions.largest, reductions.smallest}
 
 
 class _Fault(NamedTuple):
@@ -57,7 +57,7 @@ class ForwardWatch:
             raise FloatingPointError(first.message)
 
     def _survives(self, primitive: Primitive, operands: Sequence[Value], result: Value) -> bool:
-        if primitive is not arithmetic.select:
+        if primitive not in (arithmetic.select, arithmetic.discard):
             return _flaw(result) is not None
         condition, *branches = operands  # The other branch may hold a mask's infinity.
         return bool(np.where(condition, *[id(each) in self._faults and ~np.isfinite(each) for each in branches]).any())

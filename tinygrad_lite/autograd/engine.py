@@ -4,6 +4,7 @@ from collections.abc import Callable, Set
 from heapq import heappop, heappush
 
 from tinygrad_lite.autograd import anomaly
+from tinygrad_lite.autograd.discarding import CLEARERS, DISCARDING
 from tinygrad_lite.autograd.graph import UNRECORDED, Node
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.ops.arithmetic import cast
@@ -30,6 +31,7 @@ def propagate(
     within: Set[Node] | None = None,
     lift: Callable[[Value, Node | None], Value] | None = None,
     keep_all: bool = False,
+    discards: bool = False,
 ) -> dict[Node, Value]:
     """Carry `gradients` from their nodes back through the graph, and return those of leaves and of nodes with a sink.
 
@@ -37,6 +39,7 @@ def propagate(
     `within` confines the pass to some nodes; it then also returns the gradients of those at which it has to stop.
     `lift` turns recorded values into Tensors again, which makes the pass itself differentiable.
     `keep_all` returns the gradient of every node.
+    `discards` says that values were discarded after those of this graph, which is then the body of a loop.
     """
     # This loop is most of the cost of small models, so it makes as few calls as it can.
     queue: list[tuple[int, Node]] = []
@@ -62,6 +65,10 @@ def propagate(
             result, operands = lift(result, node), list(map(lift, operands, parents))
         primitive: Primitive = node.primitive  # type: ignore[assignment]  # Leaves are never queued.
         arguments, options, joint = (gradient, result, *operands), node.options, primitive.joint_derivative
+        if not discards:
+            discards = primitive in DISCARDING
+        elif primitive in CLEARERS:
+            arguments = CLEARERS[primitive](*arguments, **options)
         rules = primitive.derivatives if joint is None else joint(*arguments, **options)
         for parent, operand, rule in zip(parents, operands, rules):  # noqa: B905  # The last operands may have none.
             if parent is None or rule is None or (within is not None and parent not in within):

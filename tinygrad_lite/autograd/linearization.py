@@ -1,5 +1,6 @@
 """One recorded call of a function, from which its derivatives at that point are read."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd import engine
 from tinygrad_lite.autograd.graph import Node, leaf, oldest_first
+from tinygrad_lite.autograd.logits import LOST
 from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, recording, switched
 from tinygrad_lite.autograd.operands import FLOAT32, FLOAT64, PYTHON_NUMBERS, own_array
+from tinygrad_lite.autograd.singularities import Masks, guarded, singular_leaves
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.primitive import Operand, Value, as_array, totals
@@ -35,9 +38,9 @@ class Linearization:
         self.outputs = [_floating(each, "result") for each in outputs]
         self._roots = [each._node if isinstance(each, Tensor) else None for each in self.outputs]
         extras = [each._node for each in trees.flatten(aux)[0] if isinstance(each, Tensor)]
-        self._within, uses_others = _dependents(self._variables, self._roots + extras, start)
+        self._within, self._outer = _dependents(self._variables, self._roots + extras, start)
         # Whether a parameter, or the variable of an enclosing transform, still needs a gradient from our results.
-        self._connected = uses_others and recording.get()
+        self._connected = bool(self._outer) and recording.get()
         self._gives_tensors = self._connected or any(isinstance(each, Tensor) for each in leaves)
         self.value = trees.unflatten(self.output_structure, [self._release(each) for each in self.outputs])
         self.aux = trees.map_leaves(lambda each: self._release(each) if isinstance(each, Tensor) else each, aux)
@@ -51,6 +54,8 @@ class Linearization:
             if root in self._within and cotangent is not None
         )
         found = engine.propagate(seeds, within=self._within, lift=self._lift if lifted else None)
+        if lifted and self._connected:
+            found = guarded(found, self._singular)
         gradients = [
             found[node] if node in found else np.zeros(variable.shape, variable.dtype)
             for node, variable in zip(self._variables, self.inputs, strict=True)
@@ -67,6 +72,11 @@ class Linearization:
     def rounds_to_float32(self) -> bool:
         """Whether anything computed from the inputs has less than double precision."""
         return any(node.result is not None and node.result.dtype != FLOAT64 for node in self._within)
+
+    @functools.cached_property
+    def _singular(self) -> Masks:
+        roots = [root for root in self._roots if root is not None and root in self._within]
+        return singular_leaves(roots, self._within, self._outer)
 
     def _lift(self, value: Value, node: Node | None) -> Value:
         # Python numbers stay as they are, or they would widen float32.
@@ -120,8 +130,9 @@ def _variable(data: Any) -> Tensor:
 def _restore_logits(probabilities: Tensor, kind: str) -> None:
     """Keep a cross-entropy from squashing probabilities again. Their old logits would bypass the variable."""
     with switched(recording, True), switched(detecting_anomalies, False):
-        logarithms = np.log(probabilities)
-        logits = logarithms if kind == "softmax" else logarithms - np.log1p(-probabilities)
+        logits = probabilities if kind == LOST else np.log(probabilities)
+        if kind == "sigmoid":
+            logits = logits - np.log1p(-probabilities)
     probabilities._remember_logits(kind, logits)
 
 
@@ -131,8 +142,10 @@ def _split(result: Any) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-def _dependents(variables: Sequence[Node | None], roots: Sequence[Node | None], start: Node) -> tuple[set[Any], bool]:
-    """The nodes on the way from the variables to the roots, and whether any other node needs a gradient from them."""
+def _dependents(
+    variables: Sequence[Node | None], roots: Sequence[Node | None], start: Node
+) -> tuple[set[Any], set[Node]]:
+    """The nodes on the way from the variables to the roots, and those that lead to any other that needs a gradient."""
     found, stack = set(), list(roots)
     while stack:
         node = stack.pop()
@@ -142,10 +155,11 @@ def _dependents(variables: Sequence[Node | None], roots: Sequence[Node | None], 
                 if node.is_freed:
                     raise RuntimeError(engine.FREED)
                 stack.extend(node.parents)
-    within = set(variables)
+    within, outer = set(variables), set[Node]()
     for node in oldest_first(found):
         if not within.isdisjoint(node.parents):
             within.add(node)
-    # The variables of a transform that began and ended within this one need no gradient any more.
-    others = [node for node in found - within if node.age > start.age or node.sink is not None]
-    return within, bool(others)
+        # A young leaf without a sink is our variable, or that of a transform that has ended within this one.
+        if node.age > start.age or (node.primitive is None and node.sink) or not outer.isdisjoint(node.parents):
+            outer.add(node)
+    return within, outer

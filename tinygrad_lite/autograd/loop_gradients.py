@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lite.autograd import engine
+from tinygrad_lite.autograd.discarding import CLEARERS, DISCARDING
 from tinygrad_lite.autograd.graph import Node, ancestry, leaf
 from tinygrad_lite.autograd.operands import PYTHON_NUMBERS
+from tinygrad_lite.autograd.singularities import guarded, singular_leaves
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value, totals
 from tinygrad_lite.state import Loop, read
@@ -58,13 +60,16 @@ class Body:
         self._following, self._outputs = list(map(self._inside, following)), list(map(self._inside, outputs))
         varying = [each for each in self._recorded() if loop.varies(each.value)]
         self._stacked = {each.key: each for each in self._outputs + varying if each.value is not None}
+        nodes = ancestry(*[each.node for each in self._following + self._outputs if each.node])
+        self.discards = any(node.primitive in DISCARDING for node in nodes)
         self._stacks = {key: loop.stack(each.value) for key, each in self._stacked.items()}
 
     def link(self, start: list[Variable], stacks: list[Variable], finals: list[Value]) -> list[list[Variable]]:
         """The final carries and the stacked outputs, as results of a node for the whole loop."""
         operands = [*start, *stacks, *[Variable(each.value, node) for node, each in self._captured.items()]]
         values, parents = [each.value for each in operands], [each.node for each in operands]
-        whole = Node(_LOOP, [0 if v is None else v for v in values], {"body": self}, parents, _NOTHING)
+        primitive = _DISCARDING_LOOP if self.discards else _LOOP
+        whole = Node(primitive, [0 if v is None else v for v in values], {"body": self}, parents, _NOTHING)
         anchor = whole if any(parents) else None
         carry = [_result(self._following[n].node and anchor, n, value) for n, value in enumerate(finals)]
         return [carry, [_result(each.node and anchor, each.key, self._stacks.get(each.key)) for each in self._outputs]]
@@ -79,6 +84,7 @@ class Body:
         by_step = {key: gradient for key, gradient in gradients.items() if not isinstance(key, int)}
         # The tracer watches all that the step can reach, so that must not include the loop itself.
         before, after, wanted = self._carries, [each.node for each in self._following], (self._rows, leaves)
+        discards, is_recorded = self.discards, anchor is not None
 
         def step(carried: dict[int, Any], rows: tuple[dict[Any, Any], dict[Any, Any]]) -> tuple[Any, Any]:
             def lift(value: Value, node: Node | None) -> Value:
@@ -87,7 +93,9 @@ class Body:
 
             seeds = [(after[n], gradient) for n, gradient in carried.items()]
             seeds += [(key[1], gradient) for key, gradient in rows[1].items()]
-            found: dict[Any, Value] = engine.propagate(totals(seeds), lift=lift)
+            roots = totals(seeds)
+            singular = singular_leaves(list(roots), lift=lift) if is_recorded else {}
+            found: dict[Any, Value] = guarded(engine.propagate(roots, lift=lift, discards=discards), singular)
             earlier = {n: found.get(before[n], _zeros(g)) for n, g in carried.items()}
             return earlier, [[found.get(node) for node in nodes] for nodes in wanted]
 
@@ -142,6 +150,15 @@ def _result(loop: Node | None, place: Place, value: Value) -> Variable:
     return Variable(value, loop and Node(_RESULT, [_NOTHING], {"place": place}, [loop], value))
 
 
+def _after_discarding(*values: Value, body: Body) -> tuple[Value, ...]:
+    body.discards = True
+    return values
+
+
 # Their nodes are made by hand, because a loop has many results, so they are never called.
-_LOOP = Primitive("scan", id, joint_derivative=lambda *values, body: body.pull(*values), listed=False)
+_LOOP, _DISCARDING_LOOP = [
+    Primitive("scan", id, joint_derivative=lambda *values, body: body.pull(*values), listed=False) for _ in range(2)
+]
+CLEARERS[_LOOP] = _after_discarding
+DISCARDING.add(_DISCARDING_LOOP)
 _RESULT = Primitive("scan result", id, lambda g, y, loop, place: Part(_by_place, g, place), listed=False)

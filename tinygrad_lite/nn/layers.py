@@ -8,7 +8,7 @@ from tinygrad_lite.nn import init
 from tinygrad_lite.nn.batch import current_batch
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.ops.activations import as_floating
-from tinygrad_lite.ops.arithmetic import stop_gradient, where
+from tinygrad_lite.ops.arithmetic import select, stop_gradient
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Value
@@ -70,7 +70,7 @@ class Embedding(Module):
         vectors: Tensor = self.weight[require(indices, (indices >= 0) & (indices < count), message, IndexError)]
         if self.padding_idx is None:
             return vectors
-        return where((indices == self.padding_idx)[..., None], stop_gradient(vectors), vectors)  # type: ignore[no-any-return]
+        return select((indices == self.padding_idx)[..., None], stop_gradient(vectors), vectors)  # type: ignore[no-any-return]
 
     def _describe(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}"

@@ -11,6 +11,7 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn.convolution import AXIS_NAMES, Sizes, per_axis
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.activations import as_floating
+from tinygrad_lite.ops.arithmetic import select
 from tinygrad_lite.ops.convolution import padded, positions, span
 from tinygrad_lite.ops.picking import windows
 from tinygrad_lite.ops.primitive import Shape, Value
@@ -77,7 +78,7 @@ class _MaxPool(_Pool):
         margins = self._margins(x.shape)
         inside = padded(np.ones(x.shape[-self.rank :], bool), margins)
         x = padded(x, margins)
-        return self._windows(x if inside.all() else np.where(inside, x, -np.inf)).max(axis=self.axes)
+        return self._windows(x if inside.all() else select(inside, x, -np.inf)).max(axis=self.axes)
 
 
 class MaxPool1d(_MaxPool):

@@ -1,11 +1,14 @@
 """Attention, and the transformer layer that is built on it. Sequences are `(batch, steps, features)`."""
 
 import copy
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
+from tinygrad_lite.autograd.discarding import is_known_finite
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn import init
@@ -15,9 +18,11 @@ from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.nn.normalization import LayerNorm
 from tinygrad_lite.nn.recurrent import check_batch_first
 from tinygrad_lite.ops.activations import as_floating, exponential_shares
-from tinygrad_lite.ops.arithmetic import where
-from tinygrad_lite.ops.primitive import Shape, Value
+from tinygrad_lite.ops.arithmetic import select
+from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import affine
+from tinygrad_lite.ops.quiet import quietly
+from tinygrad_lite.ops.shapes import with_rank
 
 
 def attention(q: Value, k: Value, v: Value, mask: Value = None, causal: bool = False) -> Any:
@@ -34,20 +39,68 @@ def attention(q: Value, k: Value, v: Value, mask: Value = None, causal: bool = F
         raise ShapeError(
             f"attention needs shapes (..., n, d), (..., m, d) and (..., m, e), not {q.shape}, {k.shape} and {v.shape}."
         )
-    return _weights(q, k, [] if mask is None else [as_tensor(mask)], causal) @ v
+    weights, v = _weights(q, k, v, [] if mask is None else [as_tensor(mask)], causal)
+    return weights @ v
 
 
-def _weights(q: Any, k: Any, masks: list[Tensor], causal: bool) -> Any:
-    scores = (q @ k.mT) * (1 / math.sqrt(q.shape[-1]))
+def _weights(q: Any, k: Any, v: Any, masks: list[Tensor], causal: bool) -> tuple[Any, Any]:
+    """The attention weights, and the values to apply them to.
+
+    A weight of 0 does not cancel a NaN in a matmul. So NaN and infinity are taken out of the factors and put into the
+    scores, where the masks can hide them.
+    """
+    flaws = []
+    if (masks or causal) and not is_known_finite(v):
+        v, flaws = _finite_part(v), [_flaws(v).mT]
+    if (masks or (causal and q.shape[-2] < k.shape[-2])) and not (is_known_finite(q) and is_known_finite(k)):
+        q, k, flaws = _finite_part(q), _finite_part(k), [*flaws, _flaws(q), _flaws(k).mT]
+    scores = sum(flaws, (q @ k.mT) * (1 / math.sqrt(q.shape[-1])))
     for mask in masks:
-        if mask.dtype.kind not in "bf":  # Adding a mask of ones and zeros would hide nothing.
-            raise TypeError(f"A mask holds booleans or floats, not {mask.dtype}. Convert it with .astype(bool).")
         if not _broadcasts(mask.shape, scores.shape):
             raise ShapeError(f"a mask of shape {mask.shape} does not fit attention scores of shape {scores.shape}.")
-        scores = where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask.astype(scores.dtype)
+        shown = _shown(mask)
+        if mask.dtype != bool:
+            scores = scores + mask.astype(scores.dtype)
+        if mask.dtype == bool or flaws:
+            scores = select(shown, scores, -np.inf)
     if causal:
-        scores = where(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
-    return exponential_shares(scores, -1)
+        scores = select(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
+    return exponential_shares(scores, -1), v
+
+
+def _shown(mask: Tensor) -> Any:
+    """Where a mask of `attention` hides nothing."""
+    if mask.dtype.kind not in "bf":  # Adding a mask of ones and zeros would hide nothing.
+        raise TypeError(f"A mask holds booleans or floats, not {mask.dtype}. Convert it with .astype(bool).")
+    return mask if mask.dtype == bool else mask != -np.inf
+
+
+@quietly
+def _flaws(x: Any) -> Any:
+    """For each row, NaN if it holds a NaN or an infinity, and else 0."""
+    return (x.detach() * 0).sum(axis=-1, keepdims=True)
+
+
+def _zero_flaws(x: Value) -> Value:
+    return select(np.isfinite(x), x, 0)
+
+
+# Its gradient needs no mask: at a flaw it is 0 if that is hidden, and NaN if not.
+_finite_part = Primitive("finite part", _zero_flaws, lambda g, y, x: g, definition=_zero_flaws, listed=False)
+
+
+def _without_hidden_flaws(x: Any, shown: Any) -> Any:
+    """`x` with zeros for NaN and infinity in the steps not `shown`, which would reach the weights' gradients."""
+    return x if is_known_finite(x) else select(shown[..., None] | np.isfinite(x), x, 0)
+
+
+def _cleared(inputs: list[Any], masks: list[Any]) -> list[Any]:
+    """A layer's query, key and value, made finite at the keys that no query sees."""
+    if not masks:
+        return inputs
+    shown = with_rank(functools.reduce(operator.and_, map(_shown, masks)), 3).any(axis=(-3, -2))
+    cleared = {id(each): _without_hidden_flaws(each, shown) for each in inputs[1:]}
+    return [cleared.get(id(each), each) for each in inputs]
 
 
 def _broadcasts(shape: Shape, target: Shape) -> bool:
@@ -102,25 +155,38 @@ class MultiheadAttention(Module):
 
         `key_padding_mask` is `(batch, keys)`, and `attn_mask` is `(queries, keys)` or `(batch · heads, queries, keys)`.
         """
-        q, k, v = map(self._heads, self._project(query, key, value))
-        masks = self._masks(key_padding_mask, attn_mask, (*q.shape[:-1], k.shape[-2]))
-        weights = self.dropout(_weights(q, k, masks, is_causal))
+        q, k, v = inputs = self._inputs(query, key, value)
+        scores = *q.shape[:-2], self.num_heads, q.shape[-2], k.shape[-2]
+        masks = self._masks(key_padding_mask, attn_mask, scores)
+        if q is not k:
+            inputs = _cleared(inputs, [*masks, np.tri(*scores[-2:], dtype=bool)] if is_causal else masks)
+        elif key_padding_mask is not None:  # A step that is only hidden from the others still counts as a query.
+            inputs = _cleared(inputs, masks[:1])
+        q, k, v = map(self._heads, self._project(*inputs))
+        weights, v = _weights(q, k, v, masks, is_causal)
+        weights = self.dropout(weights)
         mixed = (weights @ v).swapaxes(-2, -3)
         outputs = self.out_proj(mixed.reshape(*mixed.shape[:-2], self.embed_dim))
         return outputs, (weights.mean(axis=-3) if average_attn_weights else weights) if need_weights else None
 
-    def _project(self, *given: Value) -> list[Any]:
-        is_self_attention = self.is_packed and given[0] is given[1] is given[2]
-        q, k, v = inputs = [as_tensor(each, self.out_proj.weight.dtype) for each in given]
+    def _inputs(self, *given: Value) -> list[Any]:
+        """The query, key and value as Tensors. Those that were one object still are."""
+        tensors = {
+            key: as_tensor(each, self.out_proj.weight.dtype) for key, each in {id(each): each for each in given}.items()
+        }
+        q, k, v = inputs = [tensors[id(each)] for each in given]
         fits = q.ndim in (2, 3) and q.ndim == k.ndim and q.shape[:-2] == k.shape[:-2] and k.shape[:-1] == v.shape[:-1]
         if not fits or tuple([each.shape[-1] for each in inputs]) != self.features:
             raise ShapeError(
                 f"attention needs (batch, steps, features) with {self.features} features and as many keys as values, "
                 f"but got {q.shape}, {k.shape} and {v.shape}."
             )
+        return inputs
+
+    def _project(self, *inputs: Any) -> list[Any]:
         packed, bias = vars(self).get("in_proj_weight"), self.in_proj_bias
-        if packed is not None and is_self_attention:
-            return np.split(affine(q, packed, bias), 3, -1)
+        if packed is not None and inputs[0] is inputs[1] is inputs[2]:
+            return np.split(affine(inputs[0], packed, bias), 3, -1)
         weights = [getattr(self, f"{name}_proj_weight") for name in "qkv"] if packed is None else np.split(packed, 3)
         return list(map(affine, inputs, weights, [None] * 3 if bias is None else np.split(bias, 3)))
 
@@ -186,6 +252,9 @@ class TransformerEncoderLayer(Module):
             return self.linear2(self.dropout(self.activation(self.linear1(x))))
 
         x = as_tensor(src, self.linear1.weight.dtype)
+        if src_key_padding_mask is not None:  # The residual connections pass padding on to the other weights.
+            padding = _shaped("key_padding_mask", src_key_padding_mask, {x.shape[:-1]: x.shape[:-1]})
+            x = _without_hidden_flaws(x, ~padding if padding.dtype == bool else _shown(padding))
         for norm, block in ((self.norm1, attend), (self.norm2, feed_forward)):
             x = x + self.dropout(block(norm(x))) if self.norm_first else norm(x + self.dropout(block(x)))
         return x

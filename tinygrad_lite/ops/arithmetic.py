@@ -49,6 +49,8 @@ select: Primitive = Primitive(
     lambda g, y, condition, a, b: chain(g, np.logical_not(condition)),
     kind="elementwise",
 )
+# The same for users, whose other branch may hold NaN. Matmuls before it then take care: see `autograd.discarding`.
+discard = Primitive("where", np.where, *select.derivatives, kind="elementwise", definition=select, listed=False)
 cast = Primitive("cast", lambda x, dtype: x.astype(dtype), lambda g, y, x, dtype: g, kind="elementwise")
 # The identity, with no derivative.
 stop_gradient = Primitive("stop_gradient", lambda x: x, definition=lambda x: x)
@@ -72,7 +74,7 @@ def where(condition: Value, x: Value = None, y: Value = None, /) -> Value:
     """`x` where `condition` holds and `y` elsewhere. The branch not taken gets a gradient of zero."""
     if x is None and y is None:
         return np.nonzero(condition)
-    return select(astype(condition, bool), x, y)
+    return discard(astype(condition, bool), x, y)
 
 
 @implements(np.positive, np.copy, np.conjugate)

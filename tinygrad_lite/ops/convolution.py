@@ -83,7 +83,7 @@ def _interleaved_correlations(x: Value, kernel: Value, stride: Shape, start: Sha
     return whole[..., *[slice(n, n + extent) for n, extent in zip(skipped, space, strict=True)]]
 
 
-def _by_input(g: Value, y: Value, x: Value, kernel: Value, stride: Shape, dilation: Shape, padding: Padding) -> Value:
+def by_input(g: Value, y: Value, x: Value, kernel: Value, stride: Shape, dilation: Shape, padding: Padding) -> Value:
     return transposed_correlation(g, kernel, stride, dilation, tuple([before for before, _ in padding]), x.shape[3:])
 
 
@@ -128,6 +128,6 @@ def _slide(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> Value:
     return np.moveaxis(product.reshape(groups, count[0], outputs, *count[1:], batch), (-1, 1), (0, 3))
 
 
-correlation: Primitive = Primitive("correlation", _correlate, _by_input, _by_kernel, definition=_correlate)
+correlation: Primitive = Primitive("correlation", _correlate, by_input, _by_kernel, definition=_correlate)
 # A correlation without padding.
 sliding_product = Primitive("sliding_product", _slide)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from tinygrad_lite.ops.arithmetic import astype, divide, select
+from tinygrad_lite.ops.arithmetic import astype, discard, divide
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array, implements
 from tinygrad_lite.ops.shapes import Axes, broadcast, broadcast_to, concatenate, permuted, reshaped
@@ -130,7 +130,7 @@ def masked(a: Value, where: Value, neutral: Value) -> Value:
     """`a` with `neutral` in the places that a reduction's `where` leaves out."""
     if where is True:
         return a
-    return select(broadcast_to(astype(where, bool), a.shape), a, astype(neutral, a.dtype))
+    return discard(broadcast_to(astype(where, bool), a.shape), a, astype(neutral, a.dtype))
 
 
 def count(a: Value, axis: Axes, keepdims: bool, where: Value) -> Value:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import reductions, sorting
-from tinygrad_lite.ops.arithmetic import as_inexact, astype, select
+from tinygrad_lite.ops.arithmetic import as_inexact, astype, discard, select
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.matrices import diagonal
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array, implements
@@ -149,7 +149,7 @@ def _replacing_nan(function: Callable[..., Value], neutral: float) -> Callable[.
 
 
 def _without_nan(a: Value, neutral: float) -> Value:
-    return select(np.isnan(a), neutral, a) if a.dtype.kind == "f" else a
+    return discard(np.isnan(a), neutral, a) if a.dtype.kind == "f" else a
 
 
 def _extreme_of_numbers(function: Callable[..., Value], neutral: float) -> Callable[..., Value]:

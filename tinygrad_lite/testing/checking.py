@@ -9,6 +9,7 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import recording, switched
 from tinygrad_lite.autograd.operands import is_python_data
+from tinygrad_lite.autograd.singularities import SingularityError
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.autograd.transforms import vjp
 from tinygrad_lite.nn.module import Module
@@ -42,7 +43,12 @@ def count_confirmed(f: Callable[..., Any], inputs: Sequence[Any], order: int) ->
     with sandboxed() as sandbox:
         function, point, names = _purified(f, inputs, sandbox)
         for level in range(1, order + 1):
-            comparison = Comparison(function, point, generator)
+            try:
+                comparison = Comparison(function, point, generator)
+            except SingularityError:  # A kink, at which this order has no derivative.
+                if level == 1:
+                    raise
+                return 0
             confirmed = _assert_agreement(comparison, names, level, generator)
             function, point = _pullback(function, len(point)), point + comparison.upstream
             names = names + ["the upstream gradient"] * len(comparison.upstream)

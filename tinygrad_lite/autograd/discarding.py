@@ -1,0 +1,71 @@
+"""Keeps a NaN or an infinity in discarded rows out of the gradients of matmuls, convolutions and linear systems.
+
+Their rules cannot use `chain`, in which a gradient of zero wins. So such values are cleared from the operands first.
+That costs a pass over them, which the engine spares until it has come through an op that discards.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lite.ops import arithmetic, convolution, factorizations, indexing, linalg, products
+from tinygrad_lite.ops.primitive import Primitive, Value
+from tinygrad_lite.ops.quiet import quietly
+from tinygrad_lite.state import Cell, read
+
+DISCARDING = {arithmetic.discard, indexing.gather}
+
+
+@quietly
+def is_known_finite(value: Value) -> bool:
+    """Whether a quick look shows only finite numbers. Traced values cannot be looked at."""
+    array = read(value) if isinstance(value, Cell) else value
+    if type(array) is not np.ndarray:
+        return False
+    flat = array.ravel("K")
+    return math.isfinite(flat.dot(flat))
+
+
+def _cleared(x: Value, is_used: Callable[[], Value]) -> Value:
+    # Finite values stay even if they are unused, because a higher derivative may depend on them.
+    return x if is_known_finite(x) else arithmetic.select(is_used() | np.isfinite(x), x, 0)
+
+
+def _any(g: Value, *axes: int) -> Value:
+    return np.any(g != 0, axes, keepdims=True)
+
+
+def _for_matmul(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, ...]:
+    return g, y, _cleared(a, partial(_any, g, -1)), _cleared(b, partial(_any, g, -2))
+
+
+def _for_affine(g: Value, y: Value, x: Value, weight: Value, bias: Value) -> tuple[Value, ...]:
+    return g, y, _cleared(x, partial(_any, g, -1)), weight, bias
+
+
+def _for_correlation(g: Value, y: Value, x: Value, kernel: Value, **options: Any) -> tuple[Value, ...]:
+    def is_used() -> Value:
+        window = np.ones((1, 1, 1, *kernel.shape[3:]), g.dtype)
+        return convolution.by_input(_any(g, 1, 2).astype(g.dtype), y, x, window, **options) > 0
+
+    return g, y, _cleared(x, is_used), kernel
+
+
+def _for_matrices(g: Value, *values: Value) -> tuple[Value, ...]:
+    def cleared(x: Value) -> Value:
+        is_kept = _any(g, -2, -1) | np.all(np.isfinite(x), (-2, -1), keepdims=True)
+        return arithmetic.select(is_kept, x, np.eye(*x.shape[-2:], dtype=x.dtype))
+
+    return g, *[each if is_known_finite(each) else cleared(each) for each in values]
+
+
+# From the arguments of a primitive's rules to safe ones.
+CLEARERS: dict[Primitive, Callable[..., tuple[Value, ...]]] = {
+    products.matrix_product: _for_matmul,
+    products.affine_map: _for_affine,
+    convolution.correlation: _for_correlation,
+    **dict.fromkeys([linalg.solved, linalg.inverse, factorizations.cholesky_factor], _for_matrices),
+}

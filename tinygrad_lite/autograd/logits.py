@@ -1,0 +1,82 @@
+"""What becomes of the logits that the results of `softmax` and `sigmoid` carry.
+
+They follow ops that only move values. After arithmetic among such results and constants they are `LOST`, which tells a
+loss that it may have been given probabilities. They end where anything else is mixed in, such as a weight.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lite.ops import arithmetic, exponentials, indexing, products, reductions, shapes
+from tinygrad_lite.ops.activations import softplus
+from tinygrad_lite.ops.chain_rule import chain, chain_over, chained
+from tinygrad_lite.ops.primitive import Primitive, Value
+
+LOST = "lost"
+_MOVING = {arithmetic.cast, indexing.gather, shapes.joined}
+_MIXING = {
+    *(arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.divide, chained, products.matrix_product),
+    *(arithmetic.power, arithmetic.square, arithmetic.sqrt, arithmetic.absolute, indexing.embed),
+    *(arithmetic.maximum, arithmetic.minimum, arithmetic.select, arithmetic.discard),
+    *(reductions.summed, reductions.averaged, reductions.largest, reductions.smallest),
+}
+_BASES = {exponentials.log: math.e, exponentials.log2: 2, exponentials.log10: 10}
+
+
+def carried(primitive: Primitive, operands: Sequence[Value], options: dict[str, Any], result: Value) -> Value:
+    """The `result` of an op on Tensors of which some carry logits, with what it carries in turn."""
+    if primitive in _BASES and operands[0]._logits.kind != LOST:
+        exact = _logarithm(operands[0])
+        return exact if primitive is exponentials.log else exact / math.log(_BASES[primitive])
+    moves = primitive.kind == "view" or primitive in _MOVING
+    if result.dtype.kind != "f" or not (moves or primitive in _MIXING):
+        return result
+    notes = [getattr(each, "_logits", None) for each in operands]
+    moved = notes if primitive is shapes.joined else notes[:1]
+    if moves and all(moved) and len(kinds := {note.kind for note in moved if note}) == 1 and kinds != {LOST}:
+        logits = [each if note is None else note.values for each, note in zip(operands, notes, strict=True)]
+        result._remember_logits(*kinds, primitive(*logits, **options))
+    elif all(note or _is_constant(each) for each, note in zip(operands, notes, strict=True)):
+        result._remember_logits(LOST, result)
+    return result
+
+
+def through(probabilities: Value) -> Value:
+    """The logits that a Tensor carries, such that their gradient passes through the Tensor itself."""
+    kind, logits = probabilities._logits
+    if kind == "sigmoid":
+        return _logarithm(probabilities) - _known_log(1 - probabilities, -softplus(logits))
+    return probabilities if kind == LOST else _logarithm(probabilities)
+
+
+def _is_constant(value: Value) -> bool:
+    """Whether an operand is no Tensor, or only a mask or a scale."""
+    return bool(not hasattr(value, "_logits") or value.dtype.kind != "f" or value.size == 1)
+
+
+def _logarithm(probabilities: Value) -> Value:
+    kind, logits = probabilities._logits
+    return _known_log(probabilities, logits if kind == "softmax" else -softplus(-logits))
+
+
+def _is_tiny(x: Value) -> Value:
+    """Where the derivatives of log(x) come close to overflowing."""
+    return x < float(np.finfo(x.dtype).tiny) ** (1 / 3)
+
+
+def _known(x: Value, logarithm: Value) -> Value:
+    return logarithm
+
+
+# log(x), whose value is given. The gradient goes to `x` as that of any logarithm does, unless `x` is too small for it.
+_known_log = Primitive(
+    "log",
+    _known,
+    lambda g, y, x, logarithm: chain_over(chain(g, ~_is_tiny(x)), x),
+    lambda g, y, x, logarithm: chain(g, _is_tiny(x)),
+    definition=_known,
+    listed=False,
+)

@@ -1,0 +1,175 @@
+"""Refuses higher derivatives through a root or a norm at 0, where the chain rule would give a wrong number.
+
+`norm(w) ** 2` is smooth at 0, but its chain rule multiplies 0 by infinity. `chain` makes that 0, which is right for the
+gradient, and drops a term of the Hessian. A NaN in its place would be lost to the next slope of 0. So we follow which
+elements are used at all, and a gradient that has passed such a point raises an error if it is differentiated again.
+"""
+
+from collections.abc import Callable, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lite.autograd.graph import Node, ancestry, oldest_first
+from tinygrad_lite.errors import RangeError
+from tinygrad_lite.ops import activations, arithmetic, chain_rule, indexing, products, reductions, shapes, trigonometry
+from tinygrad_lite.ops.checks import require, required
+from tinygrad_lite.ops.primitive import Part, Primitive, Value
+from tinygrad_lite.ops.quiet import quietly
+from tinygrad_lite.ops.squares import root_of_squares
+from tinygrad_lite.state import Cell, read
+
+type Masks = dict[Node, Value]
+type Lift = Callable[[Value, Node | None], Value]
+
+_MESSAGE = (
+    "A higher derivative passes through sqrt, abs, norm, std or hypot at 0, or arccos at 1, where the chain rule "
+    "cannot give it. Write the function without the root, as in np.sum(w**2) for norm(w)**2, or add a small number "
+    "under the root, or discard those points with np.where."
+)
+# From a primitive's result and operands to the places where its slope is infinite or jumps.
+_SINGULAR: dict[Primitive | None, Callable[..., Value]] = {
+    **dict.fromkeys(
+        [arithmetic.sqrt, arithmetic.cbrt, arithmetic.absolute, root_of_squares, trigonometry.hypot],
+        lambda y, *operands: y == 0,
+    ),
+    **dict.fromkeys([trigonometry.arcsin, trigonometry.arccos, trigonometry.arccosh], lambda y, x: abs(x) == 1),
+    arithmetic.power: lambda y, base, exponent: (y == 0) & (base == 0) & (exponent < 1),
+}
+# These only move and add up elements, so their own rules show what they use.
+_ROUTING = {
+    *(shapes.reshaped, shapes.permuted, shapes.broadcast, shapes.joined, reductions.summed, reductions.averaged),
+    *(indexing.sliced, indexing.gather, indexing.embed, indexing.scatter_add),
+}
+_SELECTING = {arithmetic.select, arithmetic.discard}
+_SCALING = {arithmetic.multiply, chain_rule.chained, arithmetic.divide}
+_LINEAR = _ROUTING | _SELECTING | {arithmetic.add, arithmetic.subtract, arithmetic.negative, arithmetic.cast}
+_POINTWISE = {required, chain_rule.chained, chain_rule.chain_over, activations.rectified, activations.logistic}
+_POINTWISE |= {activations.soft_rectified, activations.gaussian_gated}
+
+
+class SingularityError(RangeError):
+    """A higher derivative was asked for at a point where the chain rule cannot give it."""
+
+
+@quietly
+def singular_leaves(
+    roots: Sequence[Node], within: Set[Node] | None = None, moving: Set[Node] | None = None, lift: Lift | None = None
+) -> Masks:
+    """The elements at which a backward pass from `roots` ends after passing a singular point that it depends on.
+
+    `within` and `lift` are those of `propagate`. Only nodes in `moving` count, which a later derivative can reach.
+    """
+    nodes = ancestry(*roots)[::-1] if within is None else oldest_first(within)[::-1]
+    suspects = [node for node in nodes if node.primitive in _SINGULAR and (moving is None or node in moving)]
+    points = {node: _SINGULAR[node.primitive](*_values(node, lift)) for node in suspects}
+    points = {node: mask for node, mask in points.items() if not _is_empty(mask)}
+    if not points:
+        return {}
+    # What is linear in |x|, as an L1 penalty is, has no curvature to lose.
+    curved = _curved(nodes)
+    used = _spread(dict.fromkeys(roots, np.True_), nodes, lift)
+    points = {
+        node: mask & used[node]
+        for node, mask in points.items()
+        if node in used and (node.primitive is not arithmetic.absolute or node in curved)
+    }
+    return {node: mask for node, mask in _spread(points, nodes, lift).items() if not _is_empty(mask)}
+
+
+def guarded(gradients: dict[Node, Value], masks: Masks) -> dict[Node, Value]:
+    """The same gradients, which refuse to be differentiated where their masks are set."""
+    return {
+        node: _guard(each, masks[node], strict=False) if node in masks else each for node, each in gradients.items()
+    }
+
+
+def _through_guard(g: Value, y: Value, x: Value, mask: Value, strict: bool) -> Value:
+    # Elements whose gradient is 0 may pass, but that gradient must not be differentiated in turn, as `jvp` would.
+    valid = np.broadcast_to(~mask if strict else ~mask | (g == 0), g.shape)
+    return _guard(require(g, valid, _MESSAGE, SingularityError), mask, strict=True)
+
+
+def _same(x: Value, mask: Value, strict: bool) -> Value:
+    return x
+
+
+_guard: Primitive = Primitive("guard", _same, _through_guard, definition=_same, listed=False)
+_POINTWISE.add(_guard)
+
+
+def _is_empty(mask: Value) -> bool:
+    return isinstance(mask, (np.ndarray, np.generic)) and not mask.any()
+
+
+def _values(node: Node, lift: Lift | None) -> list[Value]:
+    """A node's result and operands."""
+    values = [node.result, *node.operands]
+    if lift is not None:
+        values = list(map(lift, values, [node, *node.parents]))
+    return [read(each) if isinstance(each, Cell) else each for each in values]
+
+
+def _curved(nodes: Sequence[Node]) -> set[Node | None]:
+    """The nodes in which the roots are not linear. `nodes` has the youngest first."""
+    curved, varying = set[Node | None](), set(nodes)
+    for node in nodes:
+        varies = [parent in varying for parent in node.parents]
+        is_scaled = node.primitive in _SCALING and (
+            not varies[1] or (not varies[0] and node.primitive is not arithmetic.divide)
+        )
+        if node in curved or not (is_scaled or node.primitive in _LINEAR):
+            curved.update(node.parents)
+    return curved
+
+
+def _spread(seeds: Masks, nodes: Sequence[Node], lift: Lift | None) -> Masks:
+    """For each node, the elements that those in `seeds` may depend on. `nodes` has the youngest first."""
+    masks, within = dict(seeds), set(nodes)
+    for node in nodes:
+        if node not in masks or within.isdisjoint(node.parents):
+            continue
+        result, *operands = _values(node, lift)
+        mask = np.broadcast_to(masks[node], result.shape)
+        for place, parent in enumerate(node.parents):
+            if parent in within and parent is not None:
+                used = _fitted(_used(node, place, mask, result, operands), np.shape(operands[place]))
+                masks[parent] = masks[parent] | used if parent in masks else used
+    return masks
+
+
+def _used(node: Node, place: int, mask: Value, result: Value, operands: list[Value]) -> Value:
+    """The elements of one operand that those of the result under `mask` may depend on. It may name too many."""
+    primitive: Any = node.primitive
+    if primitive in _ROUTING:
+        arguments = mask.astype(np.float32), result, *operands
+        if primitive.joint_derivative is not None:
+            return primitive.joint_derivative(*arguments, **node.options)[place] != 0
+        share = primitive.derivatives[place](*arguments, **node.options)
+        return (share.assemble([share], operands[place].shape) if type(share) is Part else share) != 0
+    if primitive in _SELECTING:
+        return mask & (operands[0] if place == 1 else ~operands[0])
+    if primitive in (arithmetic.maximum, arithmetic.minimum):
+        return mask & (operands[place] == result)
+    if primitive is activations.rectified:
+        return mask & (operands[0] >= 0)
+    if primitive in _SCALING and node.parents[1 - place] is None:
+        return mask & (operands[1 - place] != 0)
+    if primitive.kind == "elementwise" or primitive in _POINTWISE:
+        return mask
+    if primitive in (products.matrix_product, products.affine_map) and place == 0:
+        return np.any(mask, -1, keepdims=True)
+    if "axes" in node.options and place == 0:
+        axes = node.options["axes"]
+        return np.any(
+            reductions.with_kept_axes(mask, operands[0].shape, axes), axes if mask.ndim else None, keepdims=True
+        )
+    return np.any(mask)
+
+
+def _fitted(mask: Value, shape: tuple[int, ...]) -> Value:
+    """A mask that broadcasts to `shape`."""
+    if mask.ndim > len(shape):
+        mask = np.any(mask, tuple(range(mask.ndim - len(shape))))
+    stretched = tuple([axis for axis in range(-mask.ndim, 0) if shape[axis] == 1 != mask.shape[axis]])
+    return np.any(mask, stretched, keepdims=True) if stretched else mask
