@@ -5,6 +5,7 @@ import pkgutil
 import re
 import sys
 from pathlib import Path
+from typing import TypeAliasType
 from unittest import mock
 
 import pytest
@@ -29,7 +30,7 @@ def exported(module):
         names = set(module.__all__) - set(tl.functions.__all__ if module is tl else ())
         return {name: getattr(module, name) for name in names}
     own = {name: value for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__}
-    return {name: value for name, value in own.items() if not name.startswith("_")}
+    return {name: value for name, value in own.items() if name[0] != "_" and not isinstance(value, TypeAliasType)}
 
 
 def methods(kind):

@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tinygrad_lite.autograd.tensor import Tensor, as_tensor, logits_of
+from tinygrad_lite.autograd.logits import LOST
+from tinygrad_lite.autograd.tensor import Tensor, as_tensor, is_leaf, logits_of
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.activations import as_floating, log_softmax, softplus
-from tinygrad_lite.ops.arithmetic import square, where
+from tinygrad_lite.ops.arithmetic import select, square
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Shape, Value
@@ -30,6 +31,8 @@ __all__ = [
 type Reduction = Literal["mean", "sum", "none"]
 # The label that `cross_entropy` skips unless it is told another.
 IGNORED = -100
+# How far rounding, or a small number added before a logarithm, may take probabilities beyond [0, 1].
+_SLACK = 1e-4
 
 
 def mse(prediction: Value, target: Value, *, reduction: Reduction = "mean") -> Tensor:
@@ -54,7 +57,7 @@ def huber(prediction: Value, target: Value, *, delta: float = 1.0, reduction: Re
         raise ValueError(f"delta must be positive, not {delta}.")
     prediction, target = _aligned(prediction, target)
     error = prediction - target
-    return _reduced(where(abs(error) <= delta, 0.5 * error**2, delta * (abs(error) - 0.5 * delta)), reduction)
+    return _reduced(select(abs(error) <= delta, 0.5 * error**2, delta * (abs(error) - 0.5 * delta)), reduction)
 
 
 def cross_entropy(
@@ -85,7 +88,9 @@ def cross_entropy(
     costs = -_product(logarithms, weights).sum(axis=-1)
     if label_smoothing:
         uniform = logarithms.mean(axis=-1)
-        costs = (1 - label_smoothing) * costs - label_smoothing * (uniform if kept is None else where(kept, uniform, 0))
+        costs = (1 - label_smoothing) * costs - label_smoothing * (
+            uniform if kept is None else select(kept, uniform, 0)
+        )
     if kept is None or reduction != "mean":
         return _reduced(costs, reduction)
     return _reduced(costs, "sum") / np.maximum(kept.sum(), 1).astype(costs.dtype)  # type: ignore[no-any-return]
@@ -101,7 +106,7 @@ def kl_divergence(prediction: Value, target: Value, *, reduction: Reduction = "m
     if target.shape != logarithms.shape:
         raise ShapeError(f"The prediction has shape {logarithms.shape}, but the target has shape {target.shape}.")
     target = _probabilities(target, "Target probabilities")
-    return _reduced(_product(target, np.log(where(target == 0, 1, target)) - logarithms).sum(axis=-1), reduction)
+    return _reduced(_product(target, np.log(select(target == 0, 1, target)) - logarithms).sum(axis=-1), reduction)
 
 
 def binary_cross_entropy(prediction: Value, target: Value, *, reduction: Reduction = "mean") -> Tensor:
@@ -128,6 +133,8 @@ def binary_cross_entropy_with_logits(prediction: Value, target: Value, *, reduct
     target = _probabilities(target, "Targets")
     carried = logits_of(prediction, "sigmoid")
     logits = prediction if carried is None else carried
+    if logits_of(logits, LOST) is not None:
+        logits = _unless(_are_fractions(logits), logits, "Use binary_cross_entropy", "tl.sigmoid(prediction)")
     return _reduced(_product(target, softplus(-logits)) + _product(1 - target, softplus(logits)), reduction)
 
 
@@ -154,7 +161,9 @@ def _aligned(prediction: Value, target: Value) -> tuple[Tensor, Tensor]:
 
 
 def _log_probabilities(prediction: Value) -> Tensor:
-    prediction = as_floating(as_tensor(prediction))
+    is_data = not isinstance(prediction, Tensor) or (is_leaf(prediction) and not prediction.requires_grad)
+    given = as_tensor(prediction)
+    prediction = as_floating(given)
     if prediction.ndim == 0 or prediction.shape[-1] < 2:
         raise ShapeError(
             f"This loss needs two or more classes on the last axis, but the prediction has shape "
@@ -164,7 +173,31 @@ def _log_probabilities(prediction: Value) -> Tensor:
     logits = logits_of(prediction, "softmax")
     if (before_sigmoid := logits_of(prediction, "sigmoid")) is not None:
         logits = before_sigmoid
+    remedies = "Pass np.log(prediction)", "tl.log_softmax(prediction)"
+    if logits_of(prediction, LOST) is not None:
+        logits = _unless(_are_fractions(prediction), prediction, *remedies)
+    elif is_data and logits is None and given.dtype.kind == "f":
+        logits = _unless(_are_distributions(prediction), prediction, *remedies)
     return log_softmax(prediction if logits is None else logits)  # type: ignore[no-any-return]
+
+
+def _are_fractions(values: Tensor) -> Value:
+    return ((values >= -_SLACK) & (values <= 1 + _SLACK)).all()
+
+
+@quietly
+def _are_distributions(values: Tensor) -> Value:
+    tolerance = max(_SLACK, 2 * float(np.finfo(values.dtype).eps))
+    return _are_fractions(values) & (abs(values.sum(axis=-1) - 1) <= tolerance).all()
+
+
+def _unless(are_probabilities: Value, logits: Tensor, remedy: str, squashed: str) -> Any:
+    """Refuse to squash probabilities a second time."""
+    message = (
+        "This loss takes logits, but the prediction looks like probabilities, and does not carry the logits that they "
+        f"were made from. {remedy}. If the values are logits after all, pass {squashed}."
+    )
+    return require(logits, np.broadcast_to(~are_probabilities, logits.shape), message)
 
 
 def _labels(target: Tensor, shape: Shape, ignored: int) -> tuple[Tensor, Tensor]:
@@ -180,7 +213,7 @@ def _labels(target: Tensor, shape: Shape, ignored: int) -> tuple[Tensor, Tensor]
     if labels.dtype.kind == "f":
         valid = valid & (labels == np.floor(labels))
     message = f"Label {{value}} is not a class: the prediction has {classes}, so labels must be 0 to {classes - 1}."
-    return where(kept, require(labels, valid | ~kept, message).astype(np.int32), -1), kept
+    return select(kept, require(labels, valid | ~kept, message).astype(np.int32), -1), kept
 
 
 def _probabilities(values: Tensor, role: str, remedy: str = "") -> Tensor:

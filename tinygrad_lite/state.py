@@ -17,11 +17,13 @@ from typing import Any, Protocol
 class Mode[Setting]:
     """A context variable that holds only in the thread that set it, even where a thread inherits a context."""
 
-    __slots__ = ("_default", "_variable")
+    __slots__ = ("_default", "_variable", "is_set")
 
     def __init__(self, name: str, default: Setting) -> None:
         self._default = default
         self._variable: ContextVar[tuple[Thread, Setting] | None] = ContextVar(name, default=None)
+        # None unless some thread has set it in this context. The paths that every op takes ask this first: it is quicker.
+        self.is_set: Callable[[], Any] = self._variable.get
 
     def get(self) -> Setting:
         found = self._variable.get()
@@ -104,7 +106,7 @@ class Cell:
 
 def read(cell: Cell) -> Any:
     """The cell's value, which will never change."""
-    tracer = active_tracer.get()
+    tracer = active_tracer.is_set() and active_tracer.get()
     if tracer is not None and tracer is not cell._birthplace:
         return tracer.read(cell)
     if cell._private:
@@ -115,7 +117,7 @@ def read(cell: Cell) -> Any:
 
 def write(cell: Cell, value: Any) -> None:
     """Replace the cell's value with one that nobody will mutate."""
-    tracer = active_tracer.get()
+    tracer = active_tracer.is_set() and active_tracer.get()
     if tracer is not None and tracer is not cell._birthplace:
         tracer.write(cell, value)
     else:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite import trees
+from tinygrad_lite.autograd.logits import LOST
 from tinygrad_lite.autograd.loop_tracing import Step, trace_loop
-from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
+from tinygrad_lite.autograd.tensor import Logits, Tensor, as_tensor, wrap
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Operand, Value
-from tinygrad_lite.state import read
+from tinygrad_lite.state import active_tracer, read
 
 # The first steps may differ from the rest, as when the carry starts as 0.0. After this many, the rest is unrolled too.
 _IRREGULAR_STEPS = 3
@@ -38,10 +39,11 @@ def scan(
     step, length = _checked(f, trees.flatten(carry)[1]), _length(xs, length)
     ys: list[Any] = []
     for done in range(length):
-        if done < min(_IRREGULAR_STEPS, length - 1):
+        if done < min(_IRREGULAR_STEPS, length - 1) and active_tracer.get() is not None:
             rest = _rows(xs, slice(length - done) if reverse else slice(done, None))
-            if (looped := trace_loop(step, carry, rest, length - done, reverse, scan)) is not None:
-                parts = [_joined(np.stack, ys, reverse), looped[1]] if ys else [looped[1]]
+            if (looped := trace_loop(_on_pairs(step), carry, _paired(rest), length - done, reverse, scan)) is not None:
+                stacks = _unpaired(looped[1])
+                parts = [_joined(np.stack, ys, reverse), stacks] if ys else [stacks]
                 return looped[0], _joined(np.concatenate, parts, reverse)
         carry, y = step(carry, _rows(xs, length - 1 - done if reverse else done))
         ys.append(y)
@@ -61,10 +63,41 @@ def _checked(f: Step, structure: trees.Structure) -> Step:
     return step
 
 
+def _on_pairs(step: Step) -> Step:
+    def paired_step(carry: Any, x: Any) -> tuple[Any, Any]:
+        carry, y = step(carry, _unpaired(x))
+        return carry, _paired(y)
+
+    return paired_step
+
+
+def _paired(tree: Any) -> Any:
+    """A traced loop keeps only arrays and their nesting, so probabilities pass it in a pair with their logits."""
+
+    def pair(tensor: Tensor) -> Any:
+        note = tensor._logits
+        return tensor if note is None else {(Logits, note.kind): (wrap(read(tensor), tensor._node), note.values)}
+
+    return _map(pair, tree)
+
+
+def _unpaired(tree: Any) -> Any:
+    def is_pair(value: Any) -> bool:
+        return type(value) is dict and any(type(key) is tuple and Logits in key for key in value)
+
+    def join(pair: dict[Any, Any]) -> Any:
+        [((_, kind), (tensor, logits))] = pair.items()
+        tensor._remember_logits(kind, logits)
+        return tensor
+
+    leaves, structure = trees.flatten(tree, is_pair)
+    return trees.unflatten(structure, [join(each) if is_pair(each) else each for each in leaves])
+
+
 def _carried(value: Value) -> Value:
     """A Python float stays one, so that it takes on the precision of what it meets."""
     if isinstance(value, Tensor):
-        return value if value._logits is not None else wrap(read(value), value._node)
+        return value if value._logits and value._logits.kind != LOST else wrap(read(value), value._node)
     if value is None or type(value) is float or (isinstance(value, Operand) and value._is_number()):
         return value
     return as_tensor(value)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_lite.autograd import anomaly, engine
+from tinygrad_lite.autograd import anomaly, engine, logits
 from tinygrad_lite.autograd.conversions import Conversions
 from tinygrad_lite.autograd.graph import UNRECORDED, Node, leaf
 from tinygrad_lite.autograd.modes import detecting_anomalies, recording
@@ -26,10 +26,16 @@ from tinygrad_lite.state import Cell, active_tracer, read, write
 
 
 class Logits(NamedTuple):
-    """What probabilities were made from: the input of "sigmoid", or the logarithm of "softmax"."""
+    """What probabilities were made from: the input of "sigmoid", or the logarithm of "softmax". See `logits`."""
 
     kind: str
     values: Tensor
+
+
+class _UsedLogits(Logits):
+    """Logits that a loss has worked from, so that its gradient passes the probabilities by."""
+
+    __slots__ = ()
 
 
 def _augmented(operator: Callable[[Any, Any], Any]) -> Callable[[Tensor, Value], Tensor]:
@@ -124,6 +130,10 @@ class Tensor(Conversions):
         """Have `backward` fill `.grad` although this Tensor is not a leaf."""
         if self._node is None or not self.requires_grad:
             raise RuntimeError("retain_grad() needs a Tensor that requires a gradient.")
+        if self._logits is not None and self._node.sink is None:
+            if isinstance(self._logits, _UsedLogits):
+                raise RuntimeError("Call retain_grad() before the loss, which has worked from this Tensor's logits.")
+            self._remember_logits(self._logits.kind, logits.through(self))
         self._node.sink = self._gradient = self._gradient or Cell()
 
     def backward(self, gradient: Value = None, retain_graph: bool = False) -> None:
@@ -184,13 +194,15 @@ class Tensor(Conversions):
     def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Tensor:
         """Run a primitive on the operands' arrays, and record a node if a gradient may pass through it."""
         # Every operation passes through here, so the common case makes as few calls as it can.
-        tracer = active_tracer.get()
-        values, parents, has_parent = [], [], False
+        tracer = active_tracer.is_set() and active_tracer.get()
+        values, parents = [], []
+        has_parent = has_logits = False
         for operand in operands:
             if isinstance(operand, Tensor):
                 values.append(read(operand) if tracer is not None or operand._private else operand._value)
                 parents.append(operand._node)
                 has_parent = has_parent or operand._node is not None
+                has_logits = has_logits or operand._logits is not None
             else:
                 # The caller may refill an array before `backward` reads it.
                 values.append(operand if type(operand) in PYTHON_NUMBERS else own_array(operand, None, True))
@@ -219,19 +231,17 @@ class Tensor(Conversions):
         tensor._gradient = tensor._logits = None
         tensor._private = tensor._is_leaf = False
 
-        # Reshaped or cast probabilities keep their logits, which a cross-entropy works from.
-        if self._logits is not None and (primitive.kind == "view" or primitive is arithmetic.cast):
-            tensor._remember_logits(self._logits.kind, primitive(self._logits.values, **options))
-        if detecting_anomalies.get():
-            anomaly.check_result(primitive, values, result, tensor._node)
+        if has_logits and (replacement := logits.carried(primitive, operands, options, tensor)) is not tensor:
+            return replacement  # type: ignore[no-any-return]
+        if detecting_anomalies.is_set() and detecting_anomalies.get():
+            anomaly.check_result(primitive, values, result, node)
         return tensor
 
     def _adopt(self, value: Value) -> Tensor:
         return value if isinstance(value, Tensor) else Tensor(value)
 
     def _remember_logits(self, kind: str, logits: Value) -> None:
-        if self.dtype.kind == "f":
-            self._logits = Logits(kind, wrap(read(logits), None if self._node is None else logits._node))
+        self._logits = Logits(kind, wrap(read(logits), None if self._node is None else logits._node))
 
     def __repr__(self) -> str:
         value, name = read(self), type(self).__name__.replace("_Gradient", "Tensor")
@@ -289,7 +299,7 @@ def wrap(value: Value, node: Node | None = None) -> Tensor:
     tensor._node = node
     tensor._gradient = tensor._logits = None
     tensor._private = tensor._is_leaf = False
-    tensor._birthplace = active_tracer.get()
+    tensor._birthplace = active_tracer.is_set() and active_tracer.get()
     return tensor
 
 
@@ -319,7 +329,11 @@ def convert(tensor: Tensor, dtype: DTypeLike) -> None:
 
 def logits_of(tensor: Tensor, kind: str) -> Tensor | None:
     """The logits behind a result of "softmax" or "sigmoid", or None for any other Tensor."""
-    return tensor._logits.values if tensor._logits is not None and tensor._logits.kind == kind else None
+    if tensor._logits is None or tensor._logits.kind != kind:
+        return None
+    if kind != logits.LOST:
+        tensor._logits = _UsedLogits(*tensor._logits)
+    return tensor._logits.values
 
 
 def _with_shapes(error: ValueError, primitive: Primitive, values: Sequence[Value]) -> ValueError:
