@@ -22,7 +22,7 @@ class Mode[Setting]:
     def __init__(self, name: str, default: Setting) -> None:
         self._default = default
         self._variable: ContextVar[tuple[Thread, Setting] | None] = ContextVar(name, default=None)
-        # None unless some thread has set it in this context. The paths that every op takes ask this first: it is quicker.
+        # None unless some thread has set it in this context. It is quicker than `get`, so every op asks it first.
         self.is_set: Callable[[], Any] = self._variable.get
 
     def get(self) -> Setting:

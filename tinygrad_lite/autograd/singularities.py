@@ -27,15 +27,10 @@ _MESSAGE = (
     "cannot give it. Write the function without the root, as in np.sum(w**2) for norm(w)**2, or add a small number "
     "under the root, or discard those points with np.where."
 )
-# From a primitive's result and operands to the places where its slope is infinite or jumps.
-_SINGULAR: dict[Primitive | None, Callable[..., Value]] = {
-    **dict.fromkeys(
-        [arithmetic.sqrt, arithmetic.cbrt, arithmetic.absolute, root_of_squares, trigonometry.hypot],
-        lambda y, *operands: y == 0,
-    ),
-    **dict.fromkeys([trigonometry.arcsin, trigonometry.arccos, trigonometry.arccosh], lambda y, x: abs(x) == 1),
-    arithmetic.power: lambda y, base, exponent: (y == 0) & (base == 0) & (exponent < 1),
-}
+# Those whose slope is infinite, or jumps, where their result is 0, and those where their operand is ±1.
+_ROOTS = {arithmetic.sqrt, arithmetic.cbrt, arithmetic.absolute, root_of_squares, trigonometry.hypot}
+_ANGLES = {trigonometry.arcsin, trigonometry.arccos, trigonometry.arccosh}
+_SINGULAR = _ROOTS | _ANGLES | {arithmetic.power}
 # These only move and add up elements, so their own rules show what they use.
 _ROUTING = {
     *(shapes.reshaped, shapes.permuted, shapes.broadcast, shapes.joined, reductions.summed, reductions.averaged),
@@ -62,7 +57,7 @@ def singular_leaves(
     """
     nodes = ancestry(*roots)[::-1] if within is None else oldest_first(within)[::-1]
     suspects = [node for node in nodes if node.primitive in _SINGULAR and (moving is None or node in moving)]
-    points = {node: _SINGULAR[node.primitive](*_values(node, lift)) for node in suspects}
+    points = {node: _is_singular(node.primitive, *_values(node, lift)) for node in suspects}
     points = {node: mask for node, mask in points.items() if not _is_empty(mask)}
     if not points:
         return {}
@@ -96,6 +91,12 @@ def _same(x: Value, mask: Value, strict: bool) -> Value:
 
 _guard: Primitive = Primitive("guard", _same, _through_guard, definition=_same, listed=False)
 _POINTWISE.add(_guard)
+
+
+def _is_singular(primitive: Primitive | None, y: Value, x: Value, *others: Value) -> Value:
+    if primitive is arithmetic.power:
+        return (y == 0) & (x == 0) & (others[0] < 1)
+    return y == 0 if primitive in _ROOTS else abs(x) == 1
 
 
 def _is_empty(mask: Value) -> bool:

@@ -50,7 +50,7 @@ select: Primitive = Primitive(
     kind="elementwise",
 )
 # The same for users, whose other branch may hold NaN. Matmuls before it then take care: see `autograd.discarding`.
-discard = Primitive("where", np.where, *select.derivatives, kind="elementwise", definition=select, listed=False)
+discard = Primitive("where", np.where, *select.derivatives, definition=select, listed=False)
 cast = Primitive("cast", lambda x, dtype: x.astype(dtype), lambda g, y, x, dtype: g, kind="elementwise")
 # The identity, with no derivative.
 stop_gradient = Primitive("stop_gradient", lambda x: x, definition=lambda x: x)

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.primitive import Operand, Shape, Value, as_array, implements
-from tinygrad_lite.ops.shapes import Axes, broadcast_to, shape_only
+from tinygrad_lite.ops.shapes import broadcast_to, shape_only
 
 
 @implements(np.shape)
@@ -21,7 +21,7 @@ def ndim(a: Value) -> int:
 
 
 @implements(np.size)
-def size(a: Value, axis: Axes = None) -> int:
+def size(a: Value, axis: int | Shape | None = None) -> int:
     return np.size(shape_only(a.shape), axis)
 
 

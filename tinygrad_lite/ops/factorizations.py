@@ -19,10 +19,10 @@ from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements
 from tinygrad_lite.ops.shapes import concatenate, reshaped
 
 # NumPy returns these types but does not export them.
-EighResult, QRResult, SVDResult, SlogdetResult = [
-    type(factorize(np.empty((0, 1, 1))))
-    for factorize in (np.linalg.eigh, np.linalg.qr, np.linalg.svd, np.linalg.slogdet)
-]
+EighResult: Any = type(np.linalg.eigh(np.empty((0, 1, 1))))
+QRResult: Any = type(np.linalg.qr(np.empty((0, 1, 1))))
+SVDResult: Any = type(np.linalg.svd(np.empty((0, 1, 1))))
+SlogdetResult: Any = type(np.linalg.slogdet(np.empty((0, 1, 1))))
 # Eigenvalues and singular values are known to within this many rounding errors of the largest one.
 _ROUNDING_ERRORS = 16
 
