@@ -70,6 +70,8 @@ def test_a_gradient_that_could_be_differentiated_is_refused_only_when_it_is():
         (lambda w: np.where(w > 0, np.sqrt(w), w**2).sum(), [2, -0.25]),
         (lambda w: np.where(w[:, None] > 0, np.tanh(np.sqrt(w)[:, None] @ np.zeros((1, 3))), 0).sum(), [0, 0]),
         (lambda w: np.sqrt(w)[1], [0, -0.25]),
+        (lambda w: norm(w, np.inf) ** 2, [0, 2]),
+        (lambda w: (np.unwrap(w) ** 2).sum(), [2, 2]),
         (lambda w: (np.sqrt(w) * [0, 1]).sum(), [0, -0.25]),
         (lambda w: (np.maximum(np.sqrt(w), 0.5) ** 4).sum(), [0, 2]),
         (lambda w: np.sqrt(tl.relu(2 * w - 1)).sum(), [0, -1]),

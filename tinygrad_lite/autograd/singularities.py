@@ -12,7 +12,17 @@ import numpy as np
 
 from tinygrad_lite.autograd.graph import Node, ancestry, oldest_first
 from tinygrad_lite.errors import RangeError
-from tinygrad_lite.ops import activations, arithmetic, chain_rule, indexing, products, reductions, shapes, trigonometry
+from tinygrad_lite.ops import (
+    activations,
+    arithmetic,
+    chain_rule,
+    indexing,
+    products,
+    reductions,
+    rounding,
+    shapes,
+    trigonometry,
+)
 from tinygrad_lite.ops.checks import require, required
 from tinygrad_lite.ops.primitive import Part, Primitive, Value
 from tinygrad_lite.ops.quiet import quietly
@@ -37,6 +47,7 @@ _ROUTING = {
     *(indexing.sliced, indexing.gather, indexing.embed, indexing.scatter_add),
 }
 _SELECTING = {arithmetic.select, arithmetic.discard}
+_STEPPED = {rounding.sign, rounding.floor, rounding.ceil, rounding.trunc, rounding.rint, rounding.floor_divide}
 _SCALING = {arithmetic.multiply, chain_rule.chained, arithmetic.divide}
 _LINEAR = _ROUTING | _SELECTING | {arithmetic.add, arithmetic.subtract, arithmetic.negative, arithmetic.cast}
 _POINTWISE = {required, chain_rule.chained, chain_rule.chain_over, activations.rectified, activations.logistic}
@@ -150,6 +161,11 @@ def _used(node: Node, place: int, mask: Value, result: Value, operands: list[Val
         return (share.assemble([share], operands[place].shape) if type(share) is Part else share) != 0
     if primitive in _SELECTING:
         return mask & (operands[0] if place == 1 else ~operands[0])
+    if primitive in _STEPPED:
+        return np.False_
+    if primitive in (reductions.largest, reductions.smallest):
+        x, axes = operands[0], node.options["axes"]
+        return reductions.with_kept_axes(mask, x.shape, axes) & (x == reductions.with_kept_axes(result, x.shape, axes))
     if primitive in (arithmetic.maximum, arithmetic.minimum):
         return mask & (operands[place] == result)
     if primitive is activations.rectified:
