@@ -143,6 +143,12 @@ def test_comparison_with_an_integer_outside_the_dtype(dtype):
     np.testing.assert_array_equal(tl.jit(compare)(edge_values(dtype)), compare(edge_values(dtype)))
 
 
+def test_relu_after_a_product_has_no_negative_zero():
+    x, bias = np.array([[-0.0], [-1.0], [np.nan]]), np.array([-0.0, 0.0])
+    found = tl.jit(lambda x, bias: 1 / tl.relu(x @ np.ones((1, 2)) + bias))(x, bias)
+    np.testing.assert_array_equal(found, [[np.inf] * 2, [np.inf] * 2, [np.nan] * 2])
+
+
 def test_the_floating_point_mode_is_restored():
     tl.jit(lambda x: x * x)(np.ones(3))
     assert np.float32(1e-30) * np.float32(1e-10) > 0

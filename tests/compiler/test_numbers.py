@@ -147,7 +147,7 @@ def test_a_test_of_type_has_its_eager_answer(make):
 def test_a_float_does_not_pass_for_an_array():
     def function(k):
         found = [hasattr(k, name) for name in ("shape", "dtype", "ndim", "__len__", "__iter__", "real", "is_integer")]
-        return found, isinstance(k, (collections.abc.Iterable, collections.abc.Sized)), np.iscomplexobj(k)
+        return found, isinstance(k, (collections.abc.Iterable, collections.abc.Sized)), np.iscomplexobj(k), k == [0.5]
 
     assert tl.jit(function)(0.5) == function(0.5)
 

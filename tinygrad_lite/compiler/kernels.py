@@ -12,6 +12,7 @@ from tinygrad_lite.ops.primitive import Shape
 
 READS = ("load", "prefetch")
 WRITES = ("store", "accumulate")
+_ON_MEMORY = frozenset(READS + WRITES)
 
 
 @dataclass(eq=False)
@@ -77,7 +78,7 @@ class Instruction(NamedTuple):
 
     @property
     def touches_memory(self) -> bool:
-        return self.operation in READS or self.operation in WRITES
+        return self.operation in _ON_MEMORY
 
     @property
     def computed_offset(self) -> int | None:
@@ -280,7 +281,7 @@ def unnested(steps: Iterable[Any]) -> Iterator[Any]:
 
 def accesses_of(code: Iterable[Instruction]) -> list[Access]:
     """What the loads and stores among some instructions touch."""
-    return [each.argument for each in code if each.touches_memory]
+    return [each.argument for each in code if each.operation in _ON_MEMORY]
 
 
 def needed_for(code: Sequence[Instruction], places: Iterable[int]) -> tuple[Instruction, ...]:
@@ -299,7 +300,9 @@ def literal(value: np.generic) -> Instruction:
 
 def map_accesses(code: Iterable[Instruction], function: Callable[[Access], Any]) -> tuple[Instruction, ...]:
     """The instructions with `function` applied to each Access."""
-    return tuple([Instruction(*each[:3], function(each.argument)) if each.touches_memory else each for each in code])
+    return tuple(
+        [Instruction(*each[:3], function(each.argument)) if each.operation in _ON_MEMORY else each for each in code]
+    )
 
 
 def dense(shape: Shape, dtype: DType, axes: Iterable[int] | None = None, slot: int | None = None) -> Access:

@@ -31,6 +31,8 @@ def _operator(operation: Operation, is_reflected: bool = False) -> Operation:
     name = f"__{'r' * is_reflected}{operation.__name__.rstrip('_')}__"
 
     def method(self: Number, *others: Value) -> Value:
+        if others and type(others[0]) in (list, tuple):  # Only NumPy takes these for arrays.
+            return NotImplemented
         if not all(map(is_number, others)):
             return getattr(Symbolic, name)(self, *others)
         operands = (*others, self) if is_reflected else (self, *others)
@@ -172,8 +174,12 @@ def _result_type(operation: Operation, *operands: Value) -> type:
     """Python's own answer, or its TypeError. An integer power whose exponent may be negative is taken as a float."""
     if operation is operator.pow and not _is_natural(operands[1]):
         return float
-    kinds = [next(kind for kind in _TYPES.values() if isinstance(sample(each), kind)) for each in operands]
-    return type(operation(*[kind(1) for kind in kinds]))
+    return type(operation(*[sample(each) if type(each) is Number else _one(each) for each in operands]))
+
+
+def _one(constant: float) -> float:
+    """A stand-in of the same type, on which no operator overflows or divides by zero."""
+    return True if type(constant) is bool else 1 if isinstance(constant, int) else 1.0
 
 
 def _is_natural(value: Value) -> bool:

@@ -33,6 +33,7 @@ from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.shapes import broadcast
 
 type Array = np.ndarray[Any, Any]
+_SEQUENCES = list, tuple, range
 
 
 class Recorder:
@@ -96,7 +97,7 @@ class Recorder:
         self, primitive: Primitive, operands: tuple[Node, ...], options: dict[str, Any], shape: Shape, dtype: DType
     ) -> Node:
         """A node, or an equal one from before."""
-        key = primitive, operands, hashable(options), shape, dtype
+        key = primitive, operands, hashable(options) if options else (), shape, dtype
         if key not in self._nodes:
             loops = [operand.loop for operand in operands if operand.loop and primitive not in EXITS]
             if any(loop is not self.open_loop for loop in loops):
@@ -134,7 +135,7 @@ class Recorder:
         return [handle.node for reference in self._handles if (handle := reference()) is not None]
 
     def _apply_elementwise(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
-        operands = [np.asarray(each) if isinstance(each, (list, tuple, range)) else each for each in operands]
+        operands = [np.asarray(each) if issubclass(type(each), _SEQUENCES) else each for each in operands]
         operands = inference.comparable(*operands) if primitive in inference.COMPARISONS else operands
         *dtypes, dtype = inference.elementwise_dtypes(primitive, operands, options)
         arrays = list(map(self._operand, operands, dtypes))

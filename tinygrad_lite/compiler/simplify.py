@@ -13,9 +13,9 @@ import numpy as np
 
 from tinygrad_lite.compiler import lookups
 from tinygrad_lite.compiler.codegen.elementwise import is_native
-from tinygrad_lite.compiler.graph import LITERAL, ROW, STACK, TOTAL, DType
+from tinygrad_lite.compiler.graph import LITERAL, ROW, STACK, TOTAL, DType, Node
 from tinygrad_lite.compiler.symbolic import Symbolic
-from tinygrad_lite.ops.arithmetic import astype, cast, multiply, power, square
+from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, square
 from tinygrad_lite.ops.convolution import sliding_product
 from tinygrad_lite.ops.indexing import embed, gather, scatter_add, sliced
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
@@ -27,11 +27,12 @@ from tinygrad_lite.ops.shapes import broadcast, joined, permuted, reshaped, shap
 PRODUCT_BLOCK = 4096
 # The most elements that are stacked over the steps of a loop only to be added up afterwards.
 _LARGEST_KEPT = 1 << 24
+_PRODUCTS = matrix_product, sliding_product
 
 
 def prepared(primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> list[Symbolic]:
     """The operands with NumPy's implicit steps made explicit: promotion, and checks on indices."""
-    if primitive in (matrix_product, joined, sliding_product):
+    if primitive in (*_PRODUCTS, joined):
         dtype = np.result_type(*[operand.dtype for operand in operands])
         return [astype(operand, dtype) for operand in operands]
     if primitive in (gather, scatter_add) and all(index.size for index in operands[1:]):
@@ -60,6 +61,16 @@ def _cast(x: Symbolic, dtype: DType) -> Value:
 
 def _multiply(a: Symbolic, b: Symbolic) -> Value:
     return a if _literal(b) == 1 else b if _literal(a) == 1 else None
+
+
+def _maximum(a: Symbolic, b: Symbolic) -> Value:
+    """With its zero first, ReLU is one instruction. The order matters only at -0.0, which a biased sum never is."""
+    is_biased_sum = a.node.primitive is add and any(_is_product(each) for each in a.node.operands)
+    return maximum(b, a) if is_biased_sum and _literal(b) == 0 and not np.signbit(_literal(b)) else None
+
+
+def _is_product(node: Node) -> bool:
+    return _is_product(node.operands[0]) if node.primitive.kind == "view" else node.primitive in _PRODUCTS
 
 
 def _power(base: Symbolic, exponent: Symbolic) -> Value:
@@ -156,6 +167,7 @@ def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
 _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
     cast: _cast,
     multiply: _multiply,
+    maximum: _maximum,
     square: lambda x: x * x,
     power: _power,
     reshaped: _reshape,

@@ -135,9 +135,9 @@ def from_ufunc(ufunc: np.ufunc, *derivatives: Callable[..., Value] | None, quiet
 
 def as_array(value: Value) -> Value:
     """`value` as something with a shape and a dtype."""
-    if isinstance(value, _NUMPY_TYPES):
-        return value
-    return value._as_array() if isinstance(value, Operand) else np.asarray(value)
+    if isinstance(value, Operand):
+        return value._as_array()
+    return value if isinstance(value, _NUMPY_TYPES) else np.asarray(value)
 
 
 def as_number(value: Value) -> Value:
