@@ -94,6 +94,7 @@ def changed(array, place, value):
         (np.ma.masked_equal([[1, 2], [3, 4]], 3), [0, 1], "NaN in row 1, column 0"),
         (FRAME.assign(green="no"), LABELS, "Column 'green' of x holds text.*get_dummies"),
         (pl.DataFrame({"town": ["Ayr"]}), [0], "Column 'town' of x holds text"),
+        (pd.DataFrame({"a": ["7.4", "#DIV/0!"]}), [0, 1], "'#DIV/0!' in row 1.*to_numeric"),
         ([[1, 2], [3, "?"]], [0, 1], "text, such as '\\?' in row 1, column 1"),
         (FRAME.assign(red=pd.Timestamp(2020, 1, 1)), LABELS, "Column 'red' of x holds datetime"),
         (X, np.array(NAMES)[LABELS], "y holds text.*return_inverse"),

@@ -117,6 +117,20 @@ def test_code_is_refused_until_the_change_is_made_again(saved, change, message):
     assert_equal(run.train(changes, compile=False, **saved), Run(2).train(changes, compile=False))
 
 
+def test_a_loss_is_looked_into_through_a_wrapper_and_past_a_variable_with_no_value(saved):
+    def train(factor):
+        @tl.jit
+        def loss(prediction, target):
+            return factor * losses.cross_entropy(prediction, target) if factor else unset
+
+        fit(nn.Dense(3, 3), loss=loss, compile=True, **saved)
+        unset = None
+
+    train(1)
+    with pytest.raises(tl.CheckpointError, match="factor was 1, but is 2"):
+        train(2)
+
+
 def test_a_refused_run_adds_no_group(saved):
     Run(1).train(lambda run: [CHANGES["group"](run), setattr(run.model[3], "activation", abs)], compile=False, **saved)
     with pytest.raises(tl.CheckpointError, match="activation"):

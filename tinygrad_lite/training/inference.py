@@ -41,18 +41,17 @@ def predict(model: Module, x: Any, *, batch_size: int | None = None) -> Any:
 @contextmanager
 def _predictor(model: Module, data: Arrays, batch_size: int | None, precision: Precision) -> Iterator[Pass]:
     """A model keeps its latest pass, since tracing can take longer than the work. One caller uses it at a time."""
-    limit = float(np.finfo(np.float32).max) if precision is np.float32 else None
 
     def step(x: Any, *_: Any) -> Any:
         outputs = values_of(forward(model, x))
         # Checked here, while the rows are in the cache, the data is read only once.
         for rows in trees.flatten(x)[0]:
             if rows.size:
-                finite = (abs(rows) <= limit if limit and rows.dtype == np.float64 else np.isfinite(rows)).min()
+                finite = np.isfinite(rows.astype(precision) if rows.dtype == np.float64 else rows).min()
                 require(finite, finite, "x has NaN or infinity.")
         return outputs
 
-    key = batch_size, limit, [(table.shape[1:], table.dtype) for table in data.inputs]
+    key = batch_size, precision, [(table.shape[1:], table.dtype) for table in data.inputs]
     kept = getattr(model, "_workspace", [])
     try:
         old_key, predictor = kept.pop()

@@ -55,7 +55,9 @@ class Loop:
         return _agreed(self.callbacks.end_epoch(epoch, logs))
 
     def _end_batch(self, batch: int, logs: dict[str, float]) -> bool:
-        return _agreed(self.callbacks.end_batch(batch, logs))
+        stops = _agreed(self.callbacks.end_batch(batch, logs))
+        self.trainer.runner.retrace()
+        return stops
 
     def _validate(self) -> dict[str, float]:
         if self.evaluator is None:

@@ -1,12 +1,14 @@
 """Finds the Python values that steer training, such as a dropout rate or a factor in the loss."""
 
 import dataclasses
-import inspect
+import dis
 import operator
 import sys
+import types
 import zlib
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -17,6 +19,7 @@ from tinygrad_lite.optim.group import Group
 # A longer container or text is data, not settings.
 MOST_ITEMS = 1000
 _DEEPEST = 6
+_LazyImport: Any = getattr(types, "LazyImportType", ())  # From Python 3.15.
 # What `fit` itself sets in a model.
 _BOOKKEEPING = ("training", "fitted_columns", "stop_training", "_split")
 
@@ -66,6 +69,8 @@ class Scopes(dict[str, Scope]):
     def _visit(self, path: str, value: Any, checked: bool, depth: int) -> None:
         if value is None or isinstance(value, (int, float, str, type)) or id(value) in self._seen or depth > _DEEPEST:
             return
+        if callable(value) and (wrapped := getattr(value, "__dict__", {}).get("__wrapped__")) is not None:
+            self._visit(f"{path}.__wrapped__", wrapped, checked, depth + 1)
         if isinstance(value, (partial, MethodType, list, tuple)):
             for name, part in _parts(value).items():
                 self._visit(f"{path}.{name}", part, checked, depth + 1)
@@ -130,17 +135,28 @@ def _of_group(group: Group) -> Scope:
 def _of_function(function: FunctionType, checked: bool) -> Scope:
     """Its defaults and the variables that it reads from outside. Code compares only within a version of Python."""
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    outside = inspect.getclosurevars(function)
-    values = {**outside.globals, **outside.nonlocals, "__defaults__": function.__defaults__}
+    globals_ = [name for name in _global_names(function.__code__) if name in function.__globals__]
+    values: dict[str, Any] = {"__defaults__": function.__defaults__}
+    for name in (*globals_, *cells):
+        with suppress(ValueError, ImportError):  # A variable has no value yet, or a lazy import fails.
+            value = cells[name].cell_contents if name in cells else function.__globals__[name]
+            values[name] = value.resolve() if isinstance(value, _LazyImport) else value
     values[f"code in Python {sys.version_info.major}.{sys.version_info.minor}"] = Code(_checksum(function.__code__))
 
     def assign(name: str, value: Any) -> None:
         if name in cells:
             cells[name].cell_contents = value
-        elif name in outside.globals:
+        elif name in globals_:
             function.__globals__[name] = value
 
     return Scope(values, assign, checked)
+
+
+@lru_cache(maxsize=256)
+def _global_names(code: CodeType) -> tuple[str, ...]:
+    own = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
+    inner = [name for each in code.co_consts if isinstance(each, CodeType) for name in _global_names(each)]
+    return tuple(dict.fromkeys(own + inner))
 
 
 class Code(NamedTuple):

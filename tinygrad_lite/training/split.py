@@ -4,8 +4,7 @@ So a model is not validated on what it has trained on, in whatever order and com
 these hashes, so they must never change.
 """
 
-import base64
-import hashlib
+import binascii
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -109,6 +108,8 @@ def _held_out(data: Arrays, fraction: float, earlier: Split | None) -> tuple[Arr
 
 def _hashes(tables: list[Table], seed: int, copies: int) -> Array:
     """64 bits for each row, from its values as float32, so that neither dtype nor container matters."""
+    import hashlib  # noqa: PLC0415  # Loaded on first use, to keep our own import quick.
+
     hashes = np.zeros(len(tables[0]), np.uint64)
     for table in tables:
         width = math.prod(table.shape[1:])
@@ -137,7 +138,7 @@ def _strata(data: Arrays, fraction: float) -> Array:
         return np.zeros(len(data), np.uint8)
     classes, sizes = np.unique(labels, return_counts=True)
     is_common = sizes * fraction >= 1
-    numbers = np.where(is_common, is_common.cumsum(), 0).astype(np.min_scalar_type(len(classes)))
+    numbers: Array = np.where(is_common, is_common.cumsum(), 0).astype(np.min_scalar_type(len(classes)))
     return numbers[np.searchsorted(classes, labels)]
 
 
@@ -177,8 +178,8 @@ def _is_low(hashes: Array, fraction: float) -> Array:
 
 
 def _packed(hashes: Array) -> str:
-    return base64.b64encode(hashes.astype("<u8").tobytes()).decode()
+    return binascii.b2a_base64(hashes.astype("<u8").tobytes(), newline=False).decode()
 
 
 def _unpacked(text: str) -> Array:
-    return np.frombuffer(base64.b64decode(text), "<u8")
+    return np.frombuffer(binascii.a2b_base64(text), "<u8")

@@ -1,5 +1,6 @@
 """One array or data frame as a user gave it: checked up front, and converted only a few rows at a time."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -142,8 +143,7 @@ def _from_objects(objects: Array, name: str) -> Array:
     values = []
     for place, item in np.ndenumerate(objects):
         if isinstance(item, (str, bytes)):
-            column = f", column {place[1]}" if len(place) == 2 else ""
-            raise ValueError(f"{name} holds text, such as {item!r:.40} in row {place[0]}{column}. {_ENCODE}")
+            raise ValueError(f"{name} holds {_text_in(objects)}")
         if np.ndim(item):
             return _numeric(objects.tolist(), name)
         is_missing = item is None or type(item).__name__ == "NAType"
@@ -151,6 +151,25 @@ def _from_objects(objects: Array, name: str) -> Array:
             raise TypeError(f"{name} holds {item!r:.40} in row {place[0]}, which is not a number. {_ENCODE}")
         values.append(math.nan if is_missing else item if isinstance(item, (int, np.integer)) else float(item))
     return np.array(values).reshape(objects.shape)
+
+
+def _text_in(objects: Array) -> str:
+    """One stray cell makes a reader keep a whole column of numbers as text. That cell is the one to name."""
+    every = ((place, item) for place, item in np.ndenumerate(objects) if isinstance(item, (str, bytes)))
+    texts = list(itertools.islice(every, _CHECKED_AT_ONCE))
+    place, item = next((each for each in texts if not _spells_a_number(each[1])), texts[0])
+    column = f", column {place[1]}" if len(place) == 2 else ""
+    has_numbers = any(_spells_a_number(text) for _, text in texts)
+    remedy = " If it is meant to be numbers, mend such cells and convert it: pd.to_numeric." if has_numbers else ""
+    return f"text, such as {item!r:.40} in row {place[0]}{column}. {_ENCODE}{remedy}"
+
+
+def _spells_a_number(text: str | bytes) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
 
 
 def _uneven_row(data: Any) -> str:
