@@ -1,9 +1,9 @@
-import collections.abc
 import functools
 import itertools
 import math
 import numbers
 import operator
+from collections.abc import Iterable, Sized
 
 import numpy as np
 import pytest
@@ -66,7 +66,7 @@ def test_arithmetic_with_a_constant(kind, constant):
 @pytest.mark.parametrize("kind", MAKERS)
 def test_unary_operators(kind):
     make, values = MAKERS[kind]
-    assert_alike(lambda k: (-make(k), +make(k), abs(make(k)), outcome(operator.invert, make(k) + 0)), zip(values))
+    assert_alike(lambda k: (-make(k), +make(k), abs(make(k)), ~((make(k) > 0) + 1)), zip(values))
 
 
 def test_a_float_is_compared_exactly_with_a_large_integer():
@@ -147,7 +147,7 @@ def test_a_test_of_type_has_its_eager_answer(make):
 def test_a_float_does_not_pass_for_an_array():
     def function(k):
         found = [hasattr(k, name) for name in ("shape", "dtype", "ndim", "__len__", "__iter__", "real", "is_integer")]
-        return found, isinstance(k, (collections.abc.Iterable, collections.abc.Sized)), np.iscomplexobj(k), k == [0.5]
+        return found, isinstance(k, (Iterable, Sized)), np.iscomplexobj(k), k == [0.5]
 
     assert tl.jit(function)(0.5) == function(0.5)
 
