@@ -61,9 +61,13 @@ class Tracer(Protocol):
 
     def write(self, cell: Cell, value: Any) -> None: ...
 
-    def loop(self, step: Callable[..., Any], length: int, reverse: bool) -> tuple[Loop, Callable[[], object]] | None:
-        """A new loop, and a function that undoes and names any change to Python values within the reach of `step`."""
+    def loop(self, length: int, reverse: bool) -> Loop | None:
+        """A new loop, if there can be one here."""
         return None
+
+    def rehearse(self, step: Callable[..., Any], run: Callable[[], object]) -> bool:
+        """Call `run`, which calls `step`, and leave no change to any Python value. False if it tried to make one."""
+        raise NotImplementedError
 
 
 class Revision:

@@ -7,5 +7,10 @@ from tinygrad_lite.jit import trace
 def traces(monkeypatch):
     """A list that gains an item whenever a function is traced."""
     made, original = [], trace.checked_trace
-    monkeypatch.setattr(trace, "checked_trace", lambda *arguments: made.append(1) or original(*arguments))
+
+    def counted(*arguments, **options):
+        made.append(1)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(trace, "checked_trace", counted)
     return made

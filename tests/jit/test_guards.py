@@ -26,7 +26,7 @@ from sklearn.pipeline import make_pipeline
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn
-from tinygrad_lite.jit import function, reach
+from tinygrad_lite.jit import function
 
 FACTOR = 2
 
@@ -285,12 +285,6 @@ def test_arguments_that_are_equal_but_not_alike(traces):
     arguments = first, second, Options(2.0), Options(7.0), Options(7.0)
     assert [compiled(each, 1.0) for each in arguments] == [2, 7, 2, 7, 7]
     assert len(traces) == 4
-
-
-def test_the_code_of_an_installed_package_is_not_followed():
-    torch = pytest.importorskip("torch")
-    found = reach.Reach([lambda x: torch.nn.functional.scaled_dot_product_attention(x, x, x)])
-    assert {code.co_filename for code in found.user_code} == {__file__}
 
 
 def test_a_profiler_may_hold_frames():

@@ -12,20 +12,11 @@ import pytest
 
 import tinygrad_lite as tl
 from tinygrad_lite import losses, nn, optim
-from tinygrad_lite.jit import classes
-from tinygrad_lite.jit.guard import Guard
 
 FACTOR = 2
 X = np.ones((1, 1), np.float32)
 
 
-@pytest.fixture(params=[True, False], ids=["versions", "no versions"])
-def any_interpreter(request, monkeypatch):
-    if not request.param:
-        monkeypatch.setattr(classes, "_has_versions", lambda: False)
-
-
-@pytest.mark.usefixtures("any_interpreter")
 @pytest.mark.parametrize(("kind", "name"), [(nn.Dense, "forward"), (nn.Module, "__call__"), (nn.Dense, "__call__")])
 def test_a_patched_method_and_the_globals_that_it_reads(kind, name, monkeypatch):
     model = nn.Sequential(nn.Dense(1, 1))
@@ -75,18 +66,14 @@ def test_counting_in_one_of_our_classes_is_refused(monkeypatch):
     assert nn.Dense.calls == 0
 
 
-def test_our_classes_take_one_condition_for_each_that_has_instances():
-    model = nn.MLP([2, 2, 2, 1])
-    guard = Guard([model])
-    assert sum(part is classes._are_same for condition in guard.conditions for part in condition) == 2
-
-
-def test_copying_a_layer_is_no_patch(monkeypatch):
+def test_copying_a_layer_is_no_patch(monkeypatch, traces):
     monkeypatch.delattr(nn.Dense, "__slotnames__", raising=False)
     layer = nn.Dense(1, 1)
-    guard = Guard([layer])
+    compiled = tl.jit(layer)
+    compiled(X)
     copy.deepcopy(layer)
-    assert guard.holds()
+    compiled(X)
+    assert len(traces) == 1
 
 
 class Holder:

@@ -1,6 +1,7 @@
 """Traces one step of a `scan` to stand for all of them, if they all do the same."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,18 +28,16 @@ def trace_loop(
     tracer = active_tracer.get()
     cells: list[Cell] = []
     graded = [_variable(each).node is not None for each in trees.flatten(carry)[0]]
-    while tracer is not None and (opened := tracer.loop(step, length, reverse)) is not None:
-        loop, undo = opened
+    while tracer is not None and (loop := tracer.loop(length, reverse)) is not None:
         trial = _Trial(tracer, loop, cells)
-        trial.run(step, carry, graded, xs)
-        is_regular = undo() is None and trial.is_regular()
+        if not (tracer.rehearse(step, partial(trial.run, step, carry, graded, xs)) and trial.is_regular()):
+            loop.abandon()
+            break
         written = [cell for cell, value in trial.values.items() if value is not None]
         needed = [was or each.node is not None for was, each in zip(graded, trial.following, strict=True)]
-        if is_regular and len(written) == len(cells) and needed == graded:
+        if len(written) == len(cells) and needed == graded:
             return trial.finish(reverse, scan)
         loop.abandon()
-        if not is_regular:
-            break
         cells, graded = written, needed
     return None
 

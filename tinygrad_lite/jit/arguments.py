@@ -2,8 +2,7 @@
 
 import contextlib
 import dataclasses
-import sys
-from collections.abc import Callable, Hashable, Set
+from collections.abc import Callable, Hashable, Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,8 @@ from tinygrad_lite.jit.conditions import Condition, conjunction
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import Cell, read
 
-_COMPARED_BY_VALUE = sys.stdlib_module_names | {"numpy"}
+_COMPARED_BY_VALUE = {"builtins", "datetime", "decimal", "fractions", "numpy", "pathlib"}
+_ARRAY_PROTOCOLS = "__dlpack__", "__arrow_c_array__", "__arrow_c_stream__"
 
 
 class Call(NamedTuple):
@@ -30,6 +30,7 @@ class Call(NamedTuple):
 def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], tensors_are_state: bool) -> Call:
     """Take the arguments of a call apart."""
     leaves, structure = trees.flatten((arguments, options), _is_number_list)
+    leaves = [np.asarray(leaf) if _is_foreign_array(leaf) else leaf for leaf in leaves]
     key: list[Hashable] = [structure, recording.get()]
     inputs = []
     for leaf in leaves:
@@ -81,6 +82,14 @@ def is_input(leaf: Any, tensors_are_state: bool) -> bool:
     return type(leaf) in (np.ndarray, np.memmap, float) or isinstance(leaf, np.floating)
 
 
+def _is_foreign_array(leaf: Any) -> bool:
+    """Whether a value is another library's array or table. One from pandas is not: its subscripts are labels."""
+    kind = type(leaf)
+    if issubclass(kind, (np.ndarray, np.generic, Tensor, float, int)) or hasattr(kind, "loc"):
+        return False
+    return hasattr(kind, "__array__") and any(hasattr(kind, protocol) for protocol in _ARRAY_PROTOCOLS)
+
+
 def _is_plain(leaf: Any) -> bool:
     if isinstance(leaf, Tensor):
         return type(leaf) is Tensor and leaf._node is None and leaf._logits is None
@@ -97,8 +106,10 @@ def _identity(leaf: Any) -> Any:
     kind = type(leaf)
     if kind is float or _is_number_list(leaf):
         return repr(leaf)
-    if kind is tuple:
+    if kind in (tuple, frozenset):
         return kind, *map(_identity, leaf)
+    if kind.__module__ == "builtins" and isinstance(leaf, Mapping):
+        return kind, *map(_identity, leaf.items())
     if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
         return kind, *[_identity(getattr(leaf, field.name, None)) for field in dataclasses.fields(leaf)]
     if kind.__module__.partition(".")[0] in _COMPARED_BY_VALUE:

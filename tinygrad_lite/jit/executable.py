@@ -33,7 +33,8 @@ class Executable:
     """One version of a compiled function. Call `is_current` before each use, from one thread at a time."""
 
     def __init__(self, trace: Trace, guard: Guard, argument_count: int, is_streamed: bool) -> None:
-        self.trace, self._guard, self._shards = trace, guard, shard_count()
+        self.trace, self.guard, self._shards = trace, guard, shard_count()
+        self.is_reusable = not guard.change and (is_streamed or not guard.opaque)
         self.program = compile_graph(trace.graph, argument_count * is_streamed)
         slots, first_output = self.program.slots, len(trace.graph.inputs)
         self._arguments = range(argument_count)
@@ -58,7 +59,7 @@ class Executable:
 
     def is_current(self) -> bool:
         """Whether the trace still describes the function. If so, its state is bound."""
-        is_valid = self._shards == shard_count() and self._guard.holds()
+        is_valid = self.is_reusable and self._shards == shard_count() and self.guard.holds()
         return is_valid and (self._revision is revision.latest or self._bind_state())
 
     def recognizer(self, call: Call) -> Callable[..., Any] | None:
@@ -66,7 +67,7 @@ class Executable:
         if self._recognizer is _UNMADE:
             is_bound = "({}._revision is {}.latest or {}._bind_state())", self._proxy, revision, self._proxy
             is_sharded_alike = "{}() == {}", shard_count, self._shards
-            self._recognizer = recognizer(call, [*self._guard.conditions, is_sharded_alike, is_bound], self.written)
+            self._recognizer = recognizer(call, [*self.guard.conditions, is_sharded_alike, is_bound], self.written)
         return self._recognizer  # type: ignore[no-any-return]
 
     def run(self, inputs: Sequence[Value]) -> Any:
@@ -93,6 +94,8 @@ class Executable:
         trace, count = self.trace, len(stacks[0])
         if not {*trace.created, *trace.cleared}.isdisjoint(trace.read) or trace.created.keys() & trace.found_empty:
             count = 1  # It leaves a cell in another form than it found it in, so the next row needs another trace.
+        if not self.is_reusable:
+            count = 1
         is_independent = not self.written and not trace.cleared
         if is_independent and count > (threads := get_num_threads()):
             count -= count % threads

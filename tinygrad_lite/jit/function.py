@@ -2,8 +2,10 @@
 
 import functools
 import os
+import sys
 import threading
 import types
+import warnings
 import weakref
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
@@ -12,18 +14,21 @@ from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating
 from tinygrad_lite.autograd.tensor import Tensor
+from tinygrad_lite.errors import TraceError
 from tinygrad_lite.jit.arguments import Call, describe_call
 from tinygrad_lite.state import active_tracer
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.workload import Workload
     from tinygrad_lite.jit.executable import Executable
+    from tinygrad_lite.jit.guard import Guard
 
 
 # How many kinds of call are remembered, and how many states of the Python values within reach for each.
 KEPT_CALLS, KEPT_STATES = 64, 4
 # The number of arguments of the latest call, the function that recognises its like, and the one that then runs.
 _NOTHING_YET: tuple[int, Callable[..., Any], Callable[..., Any]] = -1, bool, bool
+_OURS = (os.path.dirname(__file__),)
 _living: weakref.WeakSet[Compiled[..., Any]] = weakref.WeakSet()
 
 
@@ -52,6 +57,7 @@ class Compiled[**Parameters, Returned]:
         self._function = function
         self._versions: dict[Hashable, list[Executable]] = {}
         self._tensors_are_state = False
+        self._complaint = ""  # Why traces do not last, once that has been said.
         self._lock = threading.RLock()
         self._latest = _NOTHING_YET
         _living.add(self)
@@ -69,6 +75,8 @@ class Compiled[**Parameters, Returned]:
         """The kernels and NumPy calls that a call with these arguments runs, with their times. No state changes."""
         with self._lock:
             executable, call = self._prepare(arguments, options)
+            if executable.guard.change:
+                executable.guard.undo()
             return executable.plan(call.inputs)
 
     def forget(self) -> None:
@@ -79,13 +87,17 @@ class Compiled[**Parameters, Returned]:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._function,)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """As a decorator it has taken the name by which the function would be pickled, so it goes by that itself."""
+        name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Compiled, (self._function,))
 
     def _look_up(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Callable[..., Any], list[Any]]:
         """The slow way to a version and its inputs. It leaves a quick way for the next call of the same kind."""
         executable, call = self._prepare(arguments, options)
-        if (recognize := executable.recognizer(call)) is not None:
+        if executable.is_reusable and (recognize := executable.recognizer(call)) is not None:
             self._latest = len(arguments), recognize, executable.run
         return executable.run, call.inputs
 
@@ -108,14 +120,22 @@ class Compiled[**Parameters, Returned]:
         from tinygrad_lite.jit.executable import Executable  # noqa: PLC0415
         from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
 
-        traced = checked_trace(self._function, call, self._tensors_are_state)
+        traced = checked_trace(self._function, call, self._tensors_are_state, is_repeated=self._is_streamed)
         if traced is None:
             return None
-        executable = Executable(*traced, len(call.inputs), self._is_streamed)
-        self._versions[call.key] = [executable, *self._versions.pop(call.key, [])][:KEPT_STATES]
+        executable, earlier = Executable(*traced, len(call.inputs), self._is_streamed), self._versions.pop(call.key, [])
+        reusable = [each for each in earlier if each.is_reusable]
+        self._versions[call.key] = [executable, *reusable][:KEPT_STATES]
         if len(self._versions) > KEPT_CALLS:
             del self._versions[next(iter(self._versions))]
+        # One change may be a cache that has filled, after which the next trace will last.
+        if not executable.is_reusable and not self._complaint and (earlier != reusable or not traced[1].change):
+            self._complain(traced[1])
         return executable
+
+    def _complain(self, guard: Guard) -> None:
+        self._complaint = _complaint(guard)
+        warnings.warn(f"tl.jit is tracing at every call. {self._complaint}", RuntimeWarning, skip_file_prefixes=_OURS)
 
 
 class Repeated(Compiled[..., Any]):
@@ -125,7 +145,18 @@ class Repeated(Compiled[..., Any]):
 
     def repeater(self, *example: NDArray[Any]) -> Callable[[list[NDArray[Any]]], Any]:
         """A function that takes stacks of such arguments, and natively makes the calls for the first row, or all."""
+        if self._complaint:
+            raise TraceError(self._complaint)
         return self._prepare(example, {})[0].repeat
+
+    def forget_opaque(self) -> None:
+        """Drop the versions that used an opaque value. They last only while nothing else runs that could change it."""
+        for versions in self._versions.values():
+            versions[:] = [each for each in versions if not each.guard.opaque]
+
+    def _complain(self, guard: Guard) -> None:
+        """The trace has had its effects, so it is run first, and the next call is refused."""
+        self._complaint = _complaint(guard)
 
     @property
     def is_shared(self) -> bool:
@@ -140,7 +171,22 @@ def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> Workloa
 
     traced = checked_trace(function, describe_call(example, {}, True), True)
     assert traced is not None
-    return measure(traced[0].graph, len(example))
+    trace, guard = traced
+    if guard.change:
+        guard.undo()
+    return measure(trace.graph, len(example))
+
+
+def _complaint(guard: Guard) -> str:
+    if guard.change:
+        return (
+            f"The function, or another thread, keeps changing {guard.change}\n"
+            "Make the change outside the compiled function, and pass the value in."
+        )
+    return (
+        f"No check could show a change to {guard.opaque}\n"
+        "Read it outside the compiled function and pass in arrays or numbers, or keep large data in a Tensor."
+    )
 
 
 def _abandon_calls() -> None:

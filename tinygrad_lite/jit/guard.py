@@ -1,122 +1,165 @@
-"""A snapshot of the Python values within a function's reach, which shows when a trace of it has gone stale."""
+"""A snapshot of the Python values that a trace used, which shows when the trace has gone stale."""
 
-import dis
+import contextlib
 import functools
+import keyword
 import operator
 import pickle
 import random
-import re
-from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
-from typing import Any
+import types
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import Line, user_line
-from tinygrad_lite.jit.caches import is_cache, is_cached_property, remembered
-from tinygrad_lite.jit.classes import unpatched
 from tinygrad_lite.jit.conditions import Condition, conjunction
-from tinygrad_lite.jit.reach import Reach
-from tinygrad_lite.jit.variables import member_of
 
+MISSING = object()
 # Up to this many items of a container are checked one by one, which is quicker than starting a loop.
 _FEW = 12
 
 
+class Watch(NamedTuple):
+    """Conditions that one place is as it was, and the way to put it back if there is one."""
+
+    name: str
+    line: Line | None
+    conditions: list[Condition]
+    undo: Callable[[], object] | None
+
+    def __str__(self) -> str:
+        return f"`{self.name}`, used at {self.line or user_line()}"
+
+
 class Guard:
-    """Values are compared by identity, and arrays by their contents."""
+    """Values are compared by identity, and arrays by their contents. Each is noted before the trace can change it."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
-        self._roots = list(roots)  # Some are known only by their ids, which must not be reused.
-        self._reach = reach = Reach(self._roots)
-        self._values = [variable.get() for variable in reach.variables]
-        self._contents = [_contents(array) for _, array in reach.arrays]
-        self._names = [set(vars(owner)) for _, owner in reach.namespaces]
-        self._members = {kind: dict(vars(kind)) for kind in reach.own_classes}
-        self.conditions = list(self._conditions())
-        self.user_code, self.tensors = reach.user_code, reach.tensors
-        self._check: Callable[[], bool] | None = None
-        self.can_undo = not reach.iterators  # What is taken from an iterator cannot be put back.
+    def __init__(self) -> None:
+        self.tensors: list[Tensor] = []
+        self.line: Line | None = None  # Where the trace is.
+        self.package: str | None = None  # The installed one that this line has called, if it is in that.
+        self.opaque: Watch | None = None  # The first value that was used but cannot be watched.
+        self.change: Watch | None = None  # A value that differed when the trace ended.
+        self.is_alone = True  # No other thread ran during the trace, so every change is the trace's own.
+        self._watches: dict[Hashable, Watch] = {}
 
-    def holds(self) -> bool:
+    @property
+    def conditions(self) -> list[Condition]:
+        """All that must hold."""
+        return [condition for watch in self._watches.values() for condition in watch.conditions]
+
+    @functools.cached_property
+    def holds(self) -> Callable[[], bool]:
         """Whether everything is as it was."""
-        self._check = self._check or conjunction(self.conditions)
-        return self._check()
+        return conjunction(self.conditions)
 
-    def renewed(self) -> Guard:
-        """This guard, or a new one if caches may have filled since, whose contents must be watched too."""
-        return self if not self._reach.memoized and self.holds() else Guard(self._roots)
+    def close(self) -> None:
+        """Note the end of the trace."""
+        if not self.holds():
+            self.change = min(self._changed(), key=lambda watch: watch.undo is None, default=None)
 
-    def empty_caches(self) -> None:
-        """Remove the cached properties that have filled since, which may hold traced values."""
-        for (_, owner), names in zip(self._reach.namespaces, self._names, strict=True):
-            for name in vars(owner).keys() - names:
-                if is_cached_property(owner, name):
-                    del vars(owner)[name]
+    def undo(self) -> None:
+        """Put back what the trace has changed, unless that may be the work of another thread."""
+        for watch in reversed(self._changed() if self.is_alone else []):
+            if watch.undo is not None:
+                watch.undo()
 
-    def _conditions(self) -> Iterator[Condition]:
-        reach = self._reach
-        for variable, value in zip(reach.variables, self._values, strict=True):
-            source, *own = variable.shortcut or ("{}()", variable.get)
-            yield f"{source} is {{}}", *own, value
-        for _, container in reach.containers:
-            yield from _same_items(container)
-        for _, owner in reach.namespaces:
-            yield f"len({{}}) == {len(vars(owner))} and type({{}}) is {{}}", vars(owner), owner, type(owner)
-            if vars(owner) and not str(type(owner).__module__).startswith("tinygrad_lite"):
-                # One name may have been traded for another, which would be the last. Ours are all watched anyway.
-                yield "next(reversed({})) is {}", vars(owner), next(reversed(vars(owner)))
-        for (_, array), contents in zip(reach.arrays, self._contents, strict=True):
-            yield "{}({}) == {}", _contents, array, contents
-        yield from unpatched(self._members)
-        for reading in reach.readings:
-            yield "{}() == {}", reading, reading()
-        for function in reach.memoized:  # It may remember more, but what it has dropped may come out differently.
-            results = {id(result): result for result in remembered(function)}
-            yield "{}.keys() <= set(map(id, {}({})))", results, remembered, function
+    def entry(self, name: str, container: Any, key: Hashable, value: Any) -> None:
+        """Watch one item of a container, such as a global. It may be MISSING from a dict."""
+        condition = ("{} not in {}", key, container) if value is MISSING else ("{}[{}] is {}", container, key, value)
+        self._add((id(container), key, "item"), name, [condition], lambda: _put_entry(container, key, value))
 
-    def undoer(self) -> Callable[[], str | None]:
-        """A function that puts back what has changed since now, and describes the first such change."""
-        undoers = list(self._undoers())
+    def attribute(self, name: str, owner: Any, key: str, value: Any, is_inherited: bool = False) -> None:
+        """Watch an attribute that can be read without running any code. It may be MISSING."""
+        is_quick = value is not MISSING and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+        condition = (f"{{}}.{key} is {{}}", owner) if is_quick else ("{}({}, {}) is {}", get_attribute, owner, key)
+        own = MISSING if is_inherited else value
+        self._add((id(owner), key), name, [(*condition, value)], lambda: _put_attribute(owner, key, own))
 
-        def undo() -> str | None:
-            changed = [name for name, undo_one in undoers if undo_one()] + self._reach.iterators
-            return self._describe(changed[0]) if changed else None
+    def member(self, kind: type, key: str) -> None:
+        """Watch what a class has or inherits under a name."""
+        base = next(base for base in kind.__mro__ if key in vars(base))
+        name, member = f"{kind.__name__}.{key}", vars(base)[key]
+        if type(member) in (types.FunctionType, property) or not hasattr(type(member), "__get__"):
+            self.attribute(name, kind, key, member, is_inherited=base is not kind)
+        else:
+            self._add((id(base), key), name, [("{}[{}] is {}", vars(base), key, member)], None)
 
-        return undo
+    def namespace(self, name: str, owner: Any, is_whole: bool) -> None:
+        """Watch an object's class and which attributes it has. `is_whole` says that each of those is watched too."""
+        attributes = getattr(owner, "__dict__", {})
+        names = list(attributes)
+        conditions: list[Condition] = [(f"type({{}}) is {{}} and len({{}}) == {len(names)}", owner, type(owner), attributes)]
+        if names and not is_whole:  # One name may have been traded for another, which would be the last.
+            conditions.append(("next(reversed({})) is {}", attributes, names[-1]))
 
-    def _undoers(self) -> Iterator[tuple[str, Callable[[], bool]]]:
-        reach = self._reach
-        for variable, value in zip(reach.variables, self._values, strict=True):
-            yield variable.name, functools.partial(_undo_variable, variable.get, variable.set, value)
-        for name, container in reach.containers:
-            yield name, functools.partial(_undo_container, container, container.copy())
-        for (name, owner), names in zip(reach.namespaces, self._names, strict=True):
-            yield name, functools.partial(_undo_additions, owner, names)
-        for (name, array), contents in zip(reach.arrays, self._contents, strict=True):
-            yield name, functools.partial(_undo_array, array, contents)
-        for kind, members in self._members.items():
-            yield kind.__name__, functools.partial(_undo_additions, kind, set(members))
-            for name, value in members.items():
-                variable = member_of(kind, name)
-                yield variable.name, functools.partial(_undo_variable, variable.get, variable.set, value)
-        for name, generator in reach.generators:
-            get, put = _state_accessors(generator)
-            yield name, functools.partial(_undo_generator, get, put, get())
+        def undo() -> None:
+            for key in attributes.keys() - names:
+                _put_attribute(owner, key, MISSING)
 
-    def _describe(self, name: str) -> str:
-        """The name, and the line that most likely changes it: one that stores to it, else one that mentions it."""
-        word = re.findall(r"[A-Za-z_]\w*", re.sub(r"\[.*?\]", "", name))[-1]
-        mentions = [
-            (not each.opname.startswith("STORE"), Line(code.co_filename, each.positions.lineno or 0))
-            for code in self.user_code
-            for each in dis.get_instructions(code)
-            if each.argval == word and each.positions is not None and each.positions.lineno
-        ]
-        return f"`{name}`, at {min(mentions, key=operator.itemgetter(0))[1] if mentions else user_line()}"
+        self._add((id(owner), "names", None), name, conditions, undo)
+
+    def items(self, name: str, container: Any, can_undo: bool = True) -> None:
+        """Watch all the items of a container."""
+        copy = list(container.items() if _is_mapping(container) else container)
+
+        def undo() -> None:
+            container.clear()
+            (container.update if isinstance(container, (dict, set)) else container.extend)(copy)
+
+        self._add((id(container), "items", None), name, list(_same_items(container)), undo if can_undo else None)
+
+    def contents(self, name: str, array: Any) -> None:
+        """Watch the elements of an array."""
+        plain = np.asarray(array)
+        copy = plain.copy()
+        self.reading(name, array, _contents, lambda: plain.shape == copy.shape and np.copyto(plain, copy))
+
+    def generator(self, name: str, generator: Any) -> None:
+        """Watch the state of a random generator."""
+        if isinstance(generator, np.random.Generator):
+            undo = functools.partial(setattr, generator.bit_generator, "state", generator.bit_generator.state)
+        elif isinstance(generator, random.Random):
+            undo = functools.partial(generator.setstate, generator.getstate())
+        else:
+            undo = functools.partial(generator.set_state, generator.get_state(legacy=False))
+        self.reading(name, generator, pickle.dumps, undo)
+
+    def reading(self, name: str, value: Any, read: Callable[[Any], Any], undo: Any = None) -> None:
+        """Watch what a function says of a value."""
+        if (key := (id(value), read)) not in self._watches:
+            self._add(key, name, [("{}({}) == {}", read, value, read(value))], undo)
+
+    def variable(self, name: str, variable: Any, value: Any) -> None:
+        """Watch a context variable."""
+        undo = None if value is MISSING else functools.partial(variable.set, value)
+        self._add(id(variable), name, [("{}({}) is {}", variable.get, MISSING, value)], undo)
+
+    def distrust(self, name: str) -> None:
+        """Note a value that cannot be watched."""
+        self.opaque = self.opaque or Watch(self.package or name, self.line, [], None)
+
+    def _add(self, key: Hashable, name: str, conditions: list[Condition], undo: Callable[[], object] | None) -> None:
+        self._watches.setdefault(key, Watch(name, self.line, conditions, undo))
+
+    def _changed(self) -> list[Watch]:
+        return [watch for watch in self._watches.values() if not conjunction(watch.conditions)()]
 
 
-def _same_items(container: Any) -> Iterator[Condition]:
+def get_attribute(owner: Any, key: str) -> Any:
+    """An attribute, or MISSING."""
+    with contextlib.suppress(AttributeError, ValueError):  # An empty closure cell raises ValueError.
+        return getattr(owner, key)
+    return MISSING
+
+
+def _is_mapping(container: Any) -> bool:
+    return isinstance(container, (dict, types.MappingProxyType))
+
+
+def _same_items(container: Any) -> Iterable[Condition]:
     if type(container) is dict and len(container) <= _FEW:
         yield "[*{}] == {}", container, list(container)
         yield from [("{}[{}] is {}", container, key, item) for key, item in container.items()]
@@ -125,62 +168,25 @@ def _same_items(container: Any) -> Iterator[Condition]:
     if type(container) is list and len(container) <= _FEW:
         yield from [(f"{{}}[{place}] is {{}}", container, item) for place, item in enumerate(container)]
     else:
-        yield from [("all(map({}, {}, {}))", operator.is_, view, list(view)) for view in _views(container)]
+        views = [container.keys(), container.values()] if _is_mapping(container) else [container]
+        yield from [("all(map({}, {}, {}))", operator.is_, view, list(view)) for view in views]
 
 
-def _views(container: Any) -> list[Iterable[Any]]:
-    return [container.keys(), container.values()] if isinstance(container, dict) else [container]
+def _contents(array: Any) -> tuple[Any, ...]:
+    return array.shape, array.dtype, np.asarray(array).tobytes()
 
 
-def _contents(value: Any) -> tuple[Any, ...]:
-    array = np.asarray(value)
-    return array.shape, array.dtype, repr(array.tolist()) if array.dtype.hasobject else array.tobytes()
+def _put_entry(container: Any, key: Hashable, value: Any) -> None:
+    if type(container) is not dict or isinstance(container.get(key), types.ModuleType):
+        return  # An import cannot be taken back, and a list that was assigned to is watched as a whole.
+    container[key] = value
+    if value is MISSING:
+        del container[key]
 
 
-def _undo_variable(get: Callable[[], Any], put: Callable[[Any], object], value: Any) -> bool:
-    changed = get() is not value
-    if changed:
-        put(value)
-    return changed
-
-
-def _undo_container(container: Any, copy: Any) -> bool:
-    if len(container) == len(copy) and all(map(operator.is_, chain(*_views(container)), chain(*_views(copy)))):
-        return False
-    if isinstance(container, set) and container == copy:  # A copy of a set may be in another order.
-        return False
-    container.clear()
-    (container.update if isinstance(container, (dict, set)) else container.extend)(copy)
-    return True
-
-
-def _undo_additions(owner: Any, names: set[str]) -> bool:
-    added = [name for name in vars(owner) if name not in names and not is_cache(owner, name)]
-    for name in added:
-        delattr(owner, name)
-    return bool(added)
-
-
-def _undo_array(array: Any, contents: tuple[Any, ...]) -> bool:
-    changed = _contents(array) != contents
-    if changed and isinstance(array, np.ndarray) and isinstance(contents[2], bytes) and array.shape == contents[0]:
-        array[...] = np.frombuffer(contents[2], array.dtype).reshape(array.shape)
-    return changed
-
-
-def _state_accessors(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], object]]:
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        return lambda: bits.state, functools.partial(setattr, bits, "state")
-    if isinstance(generator, random.SystemRandom):
-        return generator.random, id  # It has no state to compare, so it always counts as changed.
-    if generator is random or isinstance(generator, random.Random):
-        return generator.getstate, generator.setstate
-    return generator.get_state, generator.set_state
-
-
-def _undo_generator(get: Callable[[], Any], put: Callable[[Any], object], state: Any) -> bool:
-    changed = pickle.dumps(get()) != pickle.dumps(state)
-    if changed:
-        put(state)
-    return changed
+def _put_attribute(owner: Any, key: str, value: Any) -> None:
+    base = type if isinstance(owner, type) else object  # The owner's own `__setattr__` might refuse.
+    if isinstance(getattr(owner, "__dict__", {}).get(key), types.ModuleType):
+        return
+    with contextlib.suppress(AttributeError):
+        base.__delattr__(owner, key) if value is MISSING else base.__setattr__(owner, key, value)

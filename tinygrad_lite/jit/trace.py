@@ -6,7 +6,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -20,11 +20,12 @@ from tinygrad_lite.compiler.symbolic import Symbolic
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.jit.arguments import Call, is_input
 from tinygrad_lite.jit.guard import Guard
-from tinygrad_lite.jit.outside import outside_readings
+from tinygrad_lite.jit.observer import Observer
+from tinygrad_lite.jit.trust import IMMUTABLE
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import Cell, peek, read, tracing
 
-_IMMUTABLE = int, float, complex, str, bytes, range, slice, frozenset, np.generic, np.dtype
+_IMMUTABLE = *IMMUTABLE, slice, frozenset, type
 
 
 class _ArgumentAssigned(Exception):
@@ -60,17 +61,33 @@ class Trace:
 
 
 def checked_trace(
-    function: Callable[..., Any], call: Call, tensors_are_state: bool, recorder: type[Recorder] = Recorder
+    function: Callable[..., Any],
+    call: Call,
+    tensors_are_state: bool,
+    recorder: type[Recorder] = Recorder,
+    is_repeated: bool = False,
 ) -> tuple[Trace, Guard] | None:
-    """A trace of a function that has no hidden state, and the guard that says how long the trace stays true.
+    """A trace of a function, and the guard that says how long the trace stays true.
+
+    If the guard has seen a change, the trace is true of this call alone. So it is if the guard has met an opaque
+    value, unless `is_repeated` promises that only the function itself could change that.
 
     None if the function assigns to a Tensor that was passed by value.
     """
-    guard = Guard([function, *[leaf for leaf in call.leaves if not is_input(leaf, tensors_are_state)]])
+    attempts: list[_Attempt] = []
+
+    def attempt() -> _Attempt:
+        attempts.append(_Attempt(function, call, _Tracer(tensors_are_state, recorder())))
+        return attempts[-1].run()
+
     try:
-        return _trace_twice(function, call, guard, lambda: _Tracer(tensors_are_state, recorder()))
+        chosen = _settled(attempt, is_repeated)
+        for each in attempts:
+            each.check()
+        return chosen.trace, chosen.guard
     except BaseException as error:
-        guard.empty_caches()
+        for each in reversed(attempts):
+            each.guard.undo()
         if not isinstance(error, _ArgumentAssigned):
             raise
     if tensors_are_state:
@@ -78,70 +95,60 @@ def checked_trace(
     return None
 
 
-def _trace_twice(
-    function: Callable[..., Any], call: Call, guard: Guard, new_tracer: Callable[[], _Tracer]
-) -> tuple[Trace, Guard]:
-    """State that is out of reach, such as the clock, shows as a second trace that differs."""
-    first, renewed = _trace_once(function, call, guard, new_tracer())
-    if cached := set(renewed.tensors) - set(guard.tensors):  # Local variables in that trace, and state from now on.
-        first, renewed = _trace_once(function, call, renewed, new_tracer())
-        if not cached.isdisjoint([*first.updated, *first.created]):
-            raise TraceError(f"A cached Tensor that changes must be made before the first call.\n  at {user_line()}")
-    second, renewed = _trace_once(function, call, renewed, new_tracer())
-    _check_nothing_hidden(first, second, renewed)
-    return first, renewed
-
-
-def _trace_once(function: Callable[..., Any], call: Call, guard: Guard, tracer: _Tracer) -> tuple[Trace, Guard]:
-    """A trace, and a guard that also watches whatever it has left in caches."""
-    undo = guard.undoer()
-    if not guard.can_undo:
-        raise _unrepeatable(undo())
-    try:
-        trace = tracer.trace(function, call)
-    finally:
-        change = undo()
-    if change is not None:
-        raise _unrepeatable(change)
-    renewed = guard.renewed()
-    for tensor in set(renewed.tensors) - set(guard.tensors):  # It would keep its tracer, and so traced values, alive.
+def _settled(attempt: Callable[[], _Attempt], is_repeated: bool) -> _Attempt:
+    """One trace, or two if the first leaves a doubt: a change may be a cache that fills, or a counter."""
+    first = attempt()
+    is_doubtful = is_repeated if first.guard.opaque else first.guard.change is not None
+    if not is_doubtful or (first.guard.change and not first.guard.is_alone):
+        return first
+    second = attempt()
+    for tensor in second.guard.tensors:  # One that was cached is state from now on, and must not keep its tracer alive.
         for cell in [tensor] if tensor._gradient is None else [tensor, tensor._gradient]:
             cell._birthplace = None
-    tracer.check_nothing_kept([function, call, trace])
-    return trace, renewed
-
-
-def _check_nothing_hidden(first: Trace, second: Trace, guard: Guard) -> None:
-    if first.summary() != second.summary():
+    if (change := second.guard.change) and change.undo and second.guard.is_alone:
         raise TraceError(
-            "Two runs of the function did different things, so it depends on something hidden, such as a clock or a "
-            f"counter. Pass that as an argument.\n  at {_first_difference(first, second)}"
+            f"Compiled code cannot repeat a change to the Python value {change}\n"
+            "Make the change outside the compiled function, keep the value in a Tensor, or draw from tl.random."
         )
-    for one, other in zip(first.results, second.results, strict=True):
-        if one.detail is not other.detail and not isinstance(one.detail, _IMMUTABLE):
+    if first.trace.summary() == second.trace.summary():
+        return second
+    if first.guard.change is None:
+        raise TraceError(
+            f"Two runs of the function did different things, so it changes {first.guard.opaque}\n"
+            "Make the change outside the compiled function, or draw from tl.random."
+        )
+    return first
+
+
+class _Attempt:
+    """One run of a function, under a tracer and an observer."""
+
+    def __init__(self, function: Callable[..., Any], call: Call, tracer: _Tracer) -> None:
+        self._function, self._call, self._tracer, self.guard = function, call, tracer, Guard()
+
+    def run(self) -> Self:
+        constants = [leaf for leaf in self._call.leaves if not is_input(leaf, self._tracer.tensors_are_state)]
+        observer = Observer(self.guard)
+        self.trace = observer.run(lambda: self._tracer.trace(self._function, self._call), [self._function, *constants])
+        details = [result.detail for result in self.trace.results if not isinstance(result.detail, _IMMUTABLE)]
+        self._new = [each for each in details if id(each) not in observer.reach.escaped]
+        return self
+
+    def check(self) -> None:
+        """Refuse what the run has made that compiled code could not make again."""
+        self._tracer.check_nothing_kept([self._function, self._call, self.trace])
+        if self._new and not (self.guard.change or self.guard.opaque):
             raise TraceError(
-                f"Compiled code cannot make a new {type(one.detail).__name__} at each call. Return arrays, Tensors, "
+                f"Compiled code cannot make a new {type(self._new[0]).__name__} at each call. Return arrays, Tensors, "
                 f"numbers and text, alone or in a list, tuple or dict.\n  at {user_line()}"
             )
-    if line := next(outside_readings(guard.user_code, {node.line for node in first.graph.nodes}), None):
-        raise TraceError(
-            "Compiled code cannot read a clock or make an unseeded generator. Pass the value as an argument, or draw "
-            f"from tl.random.\n  at {line}"
-        )
-
-
-def _unrepeatable(change: str | None) -> TraceError:
-    return TraceError(
-        f"Compiled code cannot repeat a change to the Python value {change}\n"
-        "Make the change outside the compiled function, keep the value in a Tensor, or draw from tl.random."
-    )
 
 
 class _Tracer:
     """Stands in for every cell that the function touches."""
 
     def __init__(self, tensors_are_state: bool, recorder: Recorder) -> None:
-        self._tensors_are_state = tensors_are_state
+        self.tensors_are_state = tensors_are_state
         self._recorder = recorder
         self._values: dict[Cell, Value] = {}
         self._inputs: dict[Cell, Node] = {}
@@ -163,9 +170,22 @@ class _Tracer:
         self._values[cell] = value
         self._written[cell] = None
 
-    def loop(self, step: Callable[..., Any], length: int, reverse: bool) -> tuple[Loop, Callable[[], object]] | None:
-        guard = Guard([step])
-        return (Loop(self._recorder, length, reverse), guard.undoer()) if guard.can_undo else None
+    def loop(self, length: int, reverse: bool) -> Loop:
+        return Loop(self._recorder, length, reverse)
+
+    def rehearse(self, step: Callable[..., Any], run: Callable[[], object]) -> bool:
+        guard = Guard()
+        observer = Observer(guard, is_strict=True)
+        try:
+            observer.run(run, [step])
+        except TraceError as error:
+            if error is not observer.refusal:
+                raise
+        if guard.change and guard.change.undo and not guard.is_alone:
+            raise TraceError(f"The step of a scan, or another thread, has changed {guard.change}\nKeep it in the carry.")
+        if guard.change:
+            guard.undo()
+        return observer.refusal is None and guard.change is None
 
     def trace(self, function: Callable[..., Any], call: Call) -> Trace:
         try:
@@ -212,7 +232,7 @@ class _Tracer:
         return result
 
     def _proxy(self, leaf: Any, next_input: Callable[[], Node]) -> Any:
-        if not is_input(leaf, self._tensors_are_state):
+        if not is_input(leaf, self.tensors_are_state):
             return leaf
         value = self._recorder.handle(next_input(), weak=type(leaf) is float)
         if not isinstance(leaf, Tensor):
@@ -265,11 +285,3 @@ def _held_by(objects: list[Any]) -> Iterator[Any]:
         seen.update(new)
         yield from new.values()
         objects = list(filter(gc.is_tracked, gc.get_referents(*new.values())))
-
-
-def _first_difference(first: Trace, second: Trace) -> object:
-    def content(trace: Trace, node: Node) -> object:
-        return node.primitive, node.shape, hashable([node.options, trace.constants.get(node.options.get("number", -1))])
-
-    pairs = zip(first.graph.nodes, second.graph.nodes, strict=False)
-    return next((a.line for a, b in pairs if content(first, a) != content(second, b)), user_line())

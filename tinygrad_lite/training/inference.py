@@ -59,6 +59,7 @@ def _predictor(model: Module, data: Arrays, batch_size: int | None, precision: P
         old_key = None
     if old_key != key:
         predictor = Pass(step, batch_size)
+    predictor.runner.retrace()
     yield predictor
     model._workspace = [(key, predictor)]
 

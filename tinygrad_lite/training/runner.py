@@ -62,9 +62,9 @@ class Runner:
         return any(function.is_shared for function in self._functions.values())
 
     def retrace(self) -> None:
-        """Forget the traces, because code that we know nothing about has run."""
+        """Forget the traces that no guard can vouch for, because code that we know nothing about has run."""
         for function in self._functions.values():
-            function.forget()
+            function.forget_opaque()
 
     def _has_room_for(self, chunk: Chunk) -> bool:
         """Batches of more shapes than `jit` keeps would each be compiled over and over, so the rest run eagerly."""

@@ -1,0 +1,221 @@
+"""Tells the reach of each line and call of a trace, just before it runs. Only code that runs can read anything."""
+
+import enum
+import gc
+import importlib.util
+import os
+import random
+import re
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lite.errors import Line, TraceError
+from tinygrad_lite.jit import trust
+from tinygrad_lite.jit.bytecode import Access, Use, accesses, literal_argument
+from tinygrad_lite.jit.guard import MISSING, Guard
+from tinygrad_lite.jit.reach import Reach
+
+_monitoring = sys.monitoring
+_SEEDED = random.Random, np.random.default_rng, np.random.RandomState
+
+
+class _Frame(enum.Enum):
+    """What is done about the lines of a frame that is not trusted."""
+
+    FOLLOWED = enum.auto()
+    IGNORED = enum.auto()  # It works for trusted code, or for a trace that is opaque already.
+    MUTED = enum.auto()  # It prints, logs or imports, and so does all that it calls.
+
+
+class Observer:
+    """Fills a guard with what this thread uses during one call.
+
+    It raises `TraceError` before a clock is read or an iterator advanced. With `is_strict`, it does so before anything
+    opaque is used, so that the call can be undone in full.
+    """
+
+    def __init__(self, guard: Guard, is_strict: bool = False) -> None:
+        self.guard, self.thread = guard, threading.get_ident()
+        self.reach = Reach(guard, is_strict)
+        self.refusal: TraceError | None = None
+        self._frames: dict[int, _Frame] = {}
+        self._lines: dict[int, dict[int, list[Access]]] = {}
+        self._nested: set[int] = set()  # The code of functions that the trace may have made itself.
+        self._output_calls: set[tuple[int, int]] = set()
+
+    def run[Result](self, function: Callable[[], Result], roots: Iterable[Any]) -> Result:
+        """Call a function that starts from these values."""
+        for root in roots:
+            self.reach.escape(getattr(root, "__name__", type(root).__name__), root)
+        self.tell(lambda _: None)
+        try:
+            try:
+                _monitor.add(self)
+                result = function()
+            finally:
+                _monitor.remove(self)
+        finally:
+            _monitor.remove(self)  # Again, since Ctrl-C may have come during the first try.
+            self.guard.close()
+        if self.refusal is not None:  # The traced code has caught it.
+            raise self.refusal
+        return result
+
+    def tell(self, event: Callable[..., None], *details: Any) -> None:
+        """Call one of the methods below, and watch all that it leads to."""
+        try:
+            event(self, *details)
+            self.reach.settle()
+        except TraceError as refusal:
+            self.refusal = self.refusal or refusal
+            raise
+
+    def on_start(self, frame: types.FrameType) -> None:
+        code = frame.f_code
+        state = self._frames[id(frame)] = _Frame.IGNORED if _is_trusted(frame) else self._classify(frame)
+        if state is _Frame.FOLLOWED or _is_trusted(frame):
+            self.reach.start(code)
+        if state is not _Frame.FOLLOWED or id(code) in self._lines:
+            return
+        self._lines[id(code)] = accesses(code)
+        self._nested.update(id(each) for each in code.co_consts if isinstance(each, types.CodeType))
+        if not self._is_expected(code) and set(code.co_freevars) - {"__class__"}:
+            self.reach.distrust(code.co_qualname)  # It came by a way that is not known, and so did its closure.
+
+    def on_line(self, frame: types.FrameType, number: int) -> None:
+        if self._frames.get(id(frame)) is _Frame.FOLLOWED:
+            if trust.is_installed(frame.f_globals):  # The names of its insides would mean nothing to a user.
+                self.guard.package = self.guard.package or str(frame.f_globals.get("__name__")).partition(".")[0]
+            else:
+                self.guard.line, self.guard.package = Line(frame.f_code.co_filename, number), None
+            for access in self._lines.get(id(frame.f_code), {}).get(number, ()):
+                self._follow(frame, access)
+
+    def on_call(self, frame: types.FrameType, offset: int, function: Any, first: Any) -> None:
+        if self._frames.get(id(frame)) is not _Frame.FOLLOWED:
+            return
+        if type(function) in (types.MethodType, types.MethodWrapperType) or _is_bound(function):
+            function, first = getattr(function, "__func__", function), function.__self__
+        is_output = trust.is_output(function) or trust.is_output(first)
+        (self._output_calls.add if is_output else self._output_calls.discard)((id(frame), offset))
+        is_unseeded = any(function is each for each in _SEEDED) and (first is None or first is _monitoring.MISSING)
+        if trust.is_clock(function) or is_unseeded:
+            raise TraceError(
+                "Compiled code cannot read a clock or make an unseeded generator. Pass the value as an argument, or "
+                f"draw from tl.random.\n  at {self.guard.line}"
+            )
+        if type(function) in trust.ROUTINES and function.__name__ in trust.REFLECTIVE:
+            self._reflect(function.__name__, first, literal_argument(frame.f_code, offset))
+
+    def _classify(self, frame: types.FrameType) -> _Frame:
+        caller = frame.f_back
+        above = None if caller is None or _is_trusted(caller) else self._frames.get(id(caller))
+        is_import = str(frame.f_globals.get("__name__")).startswith("importlib.")
+        if is_import or above is _Frame.MUTED or (above and caller and (id(caller), caller.f_lasti) in self._output_calls):
+            return _Frame.MUTED
+        is_wanted = above is _Frame.FOLLOWED or self._is_expected(frame.f_code)
+        if trust.is_installed(frame.f_globals) and (self.guard.opaque or not is_wanted):
+            return _Frame.IGNORED
+        return _Frame.FOLLOWED
+
+    def _is_expected(self, code: types.CodeType) -> bool:
+        return id(code) in self._nested or self.reach.has_function(code)
+
+    def _follow(self, frame: types.FrameType, access: Access) -> None:
+        scope, name, path = access
+        if path and path[-1] is Use.LENGTH and "len" in frame.f_globals:
+            path = path[:-1]
+        if scope == "global":
+            if self.reach.read_entry(name, frame.f_globals, name, path) is MISSING:
+                self.reach.read_entry(name, frame.f_builtins, name, path)
+        elif scope == "import":
+            parts = importlib.util.resolve_name(name, frame.f_globals.get("__package__")).split(".")
+            for count in range(len(parts)):
+                self.reach.read_entry(parts[count], sys.modules, ".".join(parts[: count + 1]), ())
+        elif scope == "computed":
+            self.reach.read_computed(path)
+        else:
+            if scope == "free" and name in frame.f_code.co_freevars:
+                self.reach.read_free(name, path)
+            self.reach.read_local(frame.f_locals.get(name), path)
+
+    def _reflect(self, function: str, target: Any, literal: str | None) -> None:
+        if function.startswith("format"):  # A template such as "{0.rate}" names attributes.
+            for name in re.findall(r"\.([^.\[}!:]+)", target) if isinstance(target, str) else ():
+                self.reach.read_computed((name,))
+        elif target is _monitoring.MISSING:
+            self.reach.distrust(function)
+        else:
+            self.reach.read_local(target, (literal if literal and function.endswith("attr") else Use.REFLECTION,))
+
+
+class _Monitor:
+    """Hands the interpreter's events to the observers. Events and the collector's switch are shared by all threads."""
+
+    def __init__(self) -> None:
+        self._observers: tuple[Observer, ...] = ()
+        self._lock = threading.RLock()
+        self._tool: int | None = None
+        self._collects = False
+
+    def add(self, observer: Observer) -> None:
+        with self._lock:
+            self._set((*self._observers, observer))
+            _monitoring.restart_events()
+
+    def remove(self, observer: Observer) -> None:
+        with self._lock:
+            self._set(tuple(each for each in self._observers if each is not observer))
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+        if self._observers:
+            self._set(tuple(each for each in self._observers if each.thread == threading.get_ident()))
+
+    def _set(self, observers: tuple[Observer, ...]) -> None:
+        events = _monitoring.events
+        if self._tool is None:
+            self._tool = next(tool for tool in (4, 3, 5, 2, 1, 0) if _monitoring.get_tool(tool) is None)
+            _monitoring.use_tool_id(self._tool, "tinygrad_lite")
+            _monitoring.register_callback(self._tool, events.PY_START, self._callback(Observer.on_start, 0))
+            _monitoring.register_callback(self._tool, events.LINE, self._callback(Observer.on_line, 1))
+            _monitoring.register_callback(self._tool, events.CALL, self._callback(Observer.on_call, 3))
+        self._collects = self._collects if self._observers else gc.isenabled()
+        self._observers = observers
+        _monitoring.set_events(self._tool, events.PY_START | events.LINE | events.CALL if observers else 0)
+        # Finalizers and the collector's callbacks would look like part of the trace.
+        (gc.enable if self._collects and not observers else gc.disable)()
+
+    def _callback(self, handle: Callable[..., None], count: int) -> Callable[..., object]:
+        def callback(_: types.CodeType, *details: Any) -> object:
+            frame, thread = sys._getframe(1), threading.get_ident()
+            is_trusted = _is_trusted(frame)
+            # Trusted code matters once, when it starts. But switching an event off does so for every thread.
+            is_spent = is_trusted
+            for observer in self._observers:
+                if observer.thread != thread:
+                    observer.guard.is_alone = is_spent = False
+                elif not (is_trusted and count):
+                    observer.tell(handle, frame, *details[:count])
+            return _monitoring.DISABLE if is_spent else None
+
+        return callback
+
+
+def _is_trusted(frame: types.FrameType) -> bool:
+    return trust.is_trusted(frame.f_globals.get("__name__"))
+
+
+def _is_bound(function: Any) -> bool:
+    is_builtin = type(function) is types.BuiltinFunctionType
+    return is_builtin and not isinstance(function.__self__, (types.ModuleType, types.NoneType))
+
+
+_monitor = _Monitor()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_monitor.after_fork)
