@@ -91,7 +91,6 @@ CACHES = {
     "cache": lambda: with_memory(functools.cache),
     "cache of Tensors": lambda: with_memory(functools.cache, lambda k: tl.Tensor(float(k))),
     "lru_cache": lambda: with_memory(functools.lru_cache),
-    "lru_cache that overflows": lambda: with_memory(functools.lru_cache(1), np.float32),
     "cached_property": lambda: with_property(float),
     "cached array": lambda: with_property(np.float32),
     "cached Tensor": lambda: with_property(tl.Tensor),
@@ -108,7 +107,7 @@ def test_a_cache_that_fills_is_not_refused(kind, traces):
     factor = CACHES[kind]()
     compiled = tl.jit(lambda x: factor() * x)
     assert [compiled(tl.Tensor(1.0)).item() for _ in range(3)] == [2, 2, 2]
-    assert len(traces) == 1
+    assert len(traces) == (2 if "Tensor" in kind else 1)  # A Tensor is a constant at first, and then state.
 
 
 @pytest.mark.parametrize("kind", CACHES)
@@ -214,7 +213,7 @@ def test_a_cached_property_keeps_its_value_until_it_is_changed_or_deleted():
     [
         lambda lazy, x: lazy.items.append(1),
         lambda lazy, x: lazy.doubled * x,
-        lambda lazy, x: lazy.calls.assign(lazy.calls + 1),
+        lambda lazy, x: lazy.calls.assign(lazy.calls + x),
         lambda lazy, x: tl.scan(lambda carry, _: (lazy.doubled * carry, None), x, length=5)[0],
     ],
 )
@@ -223,3 +222,29 @@ def test_state_in_a_cached_property_is_refused_and_removed(use):
     with pytest.raises(tl.TraceError):
         tl.jit(use)(lazy, tl.Tensor(1.0))
     assert vars(lazy).keys().isdisjoint({"items", "doubled", "calls"})
+
+
+def test_a_cached_tensor_that_counts():
+    lazy = Lazy()
+    compiled = tl.jit(lambda: lazy.calls.assign(lazy.calls + 1) * 1)
+    assert [compiled().item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_cache_written_by_hand(traces):
+    masks = {}
+
+    def masked(x):
+        if len(x) not in masks:
+            masks[len(x)] = np.tri(len(x))
+        return masks[len(x)] @ x
+
+    compiled = tl.jit(masked)
+    assert [compiled(np.ones(2)).tolist() for _ in range(3)] == [[1, 2]] * 3
+    assert len(traces) == 1
+
+
+def test_a_cache_that_overflows_is_traced_at_every_call():
+    factor = with_memory(functools.lru_cache(1), np.float32)
+    compiled = tl.jit(lambda x: factor() * x)
+    with pytest.warns(RuntimeWarning, match="keeps changing"):
+        assert [compiled(1.0) for _ in range(3)] == [2, 2, 2]

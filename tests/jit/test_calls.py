@@ -288,6 +288,7 @@ def test_two_threads_call_one_function():
     np.testing.assert_array_equal(results, [compiled(x).numpy() for x in inputs])
 
 
+@pytest.mark.filterwarnings("ignore:tl.jit is tracing at every call")
 def test_one_thread_traces_while_another_computes():
     weight, turn = nn.Parameter([2.0]), threading.Barrier(2, timeout=60)
 
@@ -299,11 +300,10 @@ def test_one_thread_traces_while_another_computes():
 
     with ThreadPoolExecutor(1) as pool:
         compiled = pool.submit(tl.jit(traced), 3.0)
-        for _ in range(2):  # A function is traced twice.
-            turn.wait()
-            (weight * weight).sum().backward()
-            turn.wait()
-    assert (compiled.result().item(), weight.grad.item()) == (6, 8)
+        turn.wait()
+        (weight * weight).sum().backward()
+        turn.wait()
+    assert (compiled.result().item(), weight.grad.item()) == (6, 4)
 
 
 def test_state_may_change_its_dtype_and_shape():

@@ -183,8 +183,13 @@ HOLDERS = {
 }
 
 
+OPAQUE = {"series", "sparse matrix", "memoryview", "labels", "array of objects", "key", "attrgetter", "pipeline"}
+OPAQUE |= {"local to a thread"}
+may_be_opaque = pytest.mark.filterwarnings("ignore:tl.jit is tracing at every call")
+
+
 @pytest.mark.parametrize("as_argument", [False, True])
-@pytest.mark.parametrize("kind", HOLDERS)
+@pytest.mark.parametrize("kind", [pytest.param(k, marks=[may_be_opaque] * (k in OPAQUE)) for k in HOLDERS])
 def test_a_value_that_changes_in_its_holder(kind, as_argument):
     make, get, change = HOLDERS[kind]
     holder = make()
@@ -202,6 +207,7 @@ def test_a_value_that_changes_in_its_holder(kind, as_argument):
     assert compiled(tl.Tensor(1.0)).item() == 7
 
 
+@may_be_opaque
 def test_values_that_are_reached_indirectly(monkeypatch):
     values = {"k": 2}
     view, proxy, vectorized = values.values(), types.MappingProxyType(values), np.vectorize(lambda key: values[key])
@@ -221,6 +227,7 @@ def test_values_that_are_reached_indirectly(monkeypatch):
     ],
     ids=["frompyfunc", "defaultdict"],
 )
+@may_be_opaque
 def test_a_function_that_native_code_calls(wrap):
     k = 2
     get = wrap(lambda: k)
@@ -230,6 +237,7 @@ def test_a_function_that_native_code_calls(wrap):
     assert compiled(1.0) == 7
 
 
+@may_be_opaque
 def test_a_weak_proxy():
     settings = Settings()
     proxy = weakref.proxy(settings)
@@ -413,7 +421,7 @@ def test_a_function_that_counts_in_an_attribute_of_its_own_is_refused():
         counting.calls = getattr(counting, "calls", 0) + 1
         return x
 
-    assert "`counting`" in refusal(counting)
+    assert "`counting.calls`" in refusal(counting)
     assert not vars(counting)
 
 
@@ -427,18 +435,18 @@ def test_changes_to_containers_iterators_and_arrays_are_refused():
     log, counter, array = [], itertools.count(1), np.zeros(1)
     assert "`log`" in refusal(lambda x: log.append(x))
     assert "`counter`" in refusal(lambda x: x if next(counter) % 100 else 2 * x)
-    assert "`array`" in refusal(lambda x: array.fill(1))
+    assert "`array`" in refusal(lambda x: np.add.at(array, 0, 1))
     assert (log, next(counter), array[0]) == ([], 1, 0)
     with pytest.raises(tl.TraceError, match="list or dict that it is given"):
         tl.jit(lambda items: items.append(1))([np.ones(1)])
 
 
-def test_state_out_of_reach_shows_in_a_second_trace():
+def test_a_clock_is_refused():
     assert "time.perf_counter_ns()" in refusal(lambda x: x + time.perf_counter_ns() % 1000 + time.perf_counter_ns())
     assert "clock" in refusal(lambda x: (x, time.perf_counter()))
 
 
-def test_a_clock_or_a_fresh_generator_is_refused_although_two_traces_agree():
+def test_a_clock_or_a_fresh_generator_is_refused_even_if_it_only_picks_a_branch():
     assert "time.time()" in refusal(lambda x: 2 * x if time.time() > 0 else x)
     assert "default_rng()" in refusal(lambda x: x if np.random.default_rng().random() < 1e-12 else 2 * x)
     assert tl.jit(lambda x: x * np.random.default_rng(0).random())(1.0) == np.random.default_rng(0).random()
@@ -469,12 +477,11 @@ def test_the_mask_of_an_array_is_not_dropped():
 
 
 def test_a_traced_value_that_is_stored_away_is_refused():
-    try:
-        assert "stored away" in refusal(lambda x: setattr(sys, "stored_by_test", x * 2))
-        with pytest.raises(tl.TraceError, match="stored away"):
-            sys.stored_by_test + 1
-    finally:
-        del sys.stored_by_test
+    assert "stored_by_test" in refusal(lambda x: setattr(sys, "stored_by_test", x * 2))
+    assert not hasattr(sys, "stored_by_test")
+    first = []
+    assert "stored away" in refusal(lambda x: None if first else first.append(x * 2))
+    assert first == []
 
 
 def test_a_traced_value_within_a_returned_object_is_refused():
@@ -547,6 +554,24 @@ def assigns_a_new_global(x):
     return x
 
 
+def test_a_change_that_settles_is_made_again_whenever_it_has_been_taken_back():
+    compiled = tl.jit(assigns_a_new_global)
+    for _ in range(3):
+        assert (compiled(2.0), compiled(2.0)) == (2, 2)
+        assert globals().pop("brand_new") == 1
+
+
+def test_a_first_call_that_differs_from_the_rest():
+    state = types.SimpleNamespace(is_first=True)
+
+    def scale(x):
+        factor, state.is_first = 7 if state.is_first else 2, False
+        return factor * x
+
+    compiled = tl.jit(scale)
+    assert [compiled(1.0) for _ in range(3)] == [7, 2, 2]
+
+
 def adds_in_place(x):
     x += 1
     return x
@@ -554,9 +579,8 @@ def adds_in_place(x):
 
 @pytest.mark.parametrize(
     ("function", "words"),
-    [(assigns_a_new_global, "brand_new"), (adds_in_place, "in place"), (lambda x: (x, {1}), "a new set")],
+    [(adds_in_place, "in place"), (lambda x: (x, {1}), "a new set")],
 )
 def test_effects_that_would_happen_only_once_are_refused(function, words):
     with pytest.raises(tl.TraceError, match=words):
         tl.jit(function)(np.array(1.0))
-    assert "brand_new" not in globals()

@@ -140,6 +140,7 @@ def test_a_namespace_that_is_compared_with_a_new_one():
 
 
 @pytest.mark.parametrize("name", ["iloc", "loc", "iat", "at"])
+@pytest.mark.filterwarnings("ignore:tl.jit is tracing at every call")
 def test_a_stored_indexer(name):
     frame = pd.DataFrame([[2.0]])
     indexer = getattr(frame, name)
@@ -158,6 +159,7 @@ def test_a_constructor_that_is_reached_through_an_instance(read, monkeypatch):
     assert compiled(1.0) == 7
 
 
+@pytest.mark.filterwarnings("ignore:tl.jit is tracing at every call")
 def test_subclasses_and_their_attributes():
     base = type("Base", (), {})
     compiled = tl.jit(lambda x: x + sum(each.k for each in base.__subclasses__()))
