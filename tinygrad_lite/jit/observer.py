@@ -91,7 +91,7 @@ class Observer:
         if self._frames.get(id(frame)) is _Frame.FOLLOWED:
             if trust.is_installed(frame.f_globals):  # The names of its insides would mean nothing to a user.
                 self.guard.package = self.guard.package or str(frame.f_globals.get("__name__")).partition(".")[0]
-            else:
+            elif frame.f_code.co_filename != "<string>" or not self.guard.line:  # `dataclass` writes such code.
                 self.guard.line, self.guard.package = Line(frame.f_code.co_filename, number), None
             for access in self._lines.get(id(frame.f_code), {}).get(number, ()):
                 self._follow(frame, access)

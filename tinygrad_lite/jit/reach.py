@@ -8,6 +8,7 @@ must then be tried on every object that has escaped.
 
 import abc
 import contextvars
+import copyreg
 import functools
 import gc
 import inspect
@@ -209,6 +210,8 @@ class Reach:
             self._visit_tensor(name, value)
         elif issubclass(kind, (Operand, Cell)) or trust.is_output(value) or _is_only_cells(value):
             pass  # A traced value never changes, and the tracer finds the cells.
+        elif value is copyreg.dispatch_table:
+            pass  # Every copy consults it, and it lists the native classes of all packages.
         elif trust.is_consumed(kind):
             raise TraceError(
                 f"Compiled code cannot take items from `{name}`. Take the item outside and pass it in, or draw from "
@@ -287,7 +290,10 @@ class Reach:
     def _visit_cache(self, name: str, function: Any) -> None:
         """Callers of an `lru_cache` share its results, and so may change them. Whatever it refers to may be one."""
         self.escape(name, function.__wrapped__)
-        for part in [] if trust.is_trusted(function.__module__) else gc.get_referents(function):
+        if trust.is_trusted(function.__module__):
+            return
+        self._guard.reading(name, function, lambda function: function.cache_info().misses)
+        for part in gc.get_referents(function):
             if type(part) is not dict:
                 self.escape(f"{name}()", part)
             elif part is not vars(function):  # It may be the cache's own table, which must never be put back.
