@@ -107,7 +107,7 @@ class Reach:
             self.read_computed(path)
         else:
             self.read_computed(path[1:])
-            for base in kind.__mro__ if path else ():  # It may inherit from a class that was there before.
+            for base in _python_bases(kind) if path else ():  # It may inherit from a class that was there before.
                 is_inherited = path[0] in vars(base) and type(vars(base)[str(path[0])]) not in trust.SLOTS
                 if id(base) in self.escaped and (is_inherited or path[0] is Use.REFLECTION):
                     self._try(base.__name__, base, path)
@@ -382,13 +382,17 @@ def _look_up(owner: Any, key: str) -> Any:
 def _implicit_members(kind: type) -> Iterator[tuple[type, str, Any]]:
     """The members that Python or trusted code may use without a line that names them, each with where to look it up."""
     hidden: set[str] = set()
-    for base in itertools.filterfalse(trust.is_native, kind.__mro__):
+    for base in _python_bases(kind):
         for key, member in list(vars(base).items()):
             is_hook = key.startswith("__") and (callable(member) or hasattr(type(member), "__get__") or "array" in key)
             is_used = is_hook or key in trust.trusted_names(kind)
             if is_used and type(member) not in trust.SLOTS and key != "_abc_impl":
                 yield base if key in hidden else kind, key, member
             hidden.add(key)
+
+
+def _python_bases(kind: type) -> list[type]:
+    return [base for base in kind.__mro__ if not trust.is_native(base)]
 
 
 def _accessors(member: Any) -> list[types.FunctionType]:
