@@ -101,7 +101,8 @@ def test_a_models_own_noise_differs_between_ranks(job):
     script = """
         draws = []
         def noisy(x):
-            draws.extend(tl.random.random(len(x), np.float64).numpy())
+            if x.requires_grad:
+                draws.extend(tl.random.random(len(x), np.float64).numpy())
             return x
         fit(**around(noisy, x=X[:45], y=CLASSES[:45]))
         say(*draws)
@@ -126,6 +127,20 @@ def test_a_layer_that_only_one_rank_runs_is_trained_on_both(job):
         say(all(np.allclose(results[0][key], value, atol=1e-6) for key, value in results[1].items()))
     """
     assert lines(job(script)) == ["True"] * 2
+
+
+def test_a_model_that_mixes_rows_trains_as_in_one_process(job):
+    script = """
+        import warnings
+        def trained(train, layer):
+            tl.seed(0)
+            return outcome(train, around(layer))
+        for layer in (lambda x: x - x.mean(axis=0), lambda x: x.cumsum(axis=0), lambda x: x + x[::-1]):
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                together, alone = trained(fit, layer), trained(tl.fit, layer)
+            say(len(caught), all(np.allclose(together[key], alone[key], atol=1e-6) for key in alone))
+    """
+    assert lines(job(script)) == ["1 True"] * 6
 
 
 def test_errors_that_all_ranks_have_can_be_caught(job):

@@ -1,5 +1,6 @@
 """What the ranks do together in each step, and after each epoch."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,12 +9,15 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.distributed.job import bulk, rank, size, world
+from tinygrad_lite.distributed.mixing import mixes_rows
 from tinygrad_lite.distributed.shard import Shard, summed_together
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.state import active_tracer, peek, read, write
+from tinygrad_lite.training.data import Arrays
 from tinygrad_lite.training.objective import Objective, forward
+from tinygrad_lite.training.passes import checked_count
 from tinygrad_lite.training.snapshot import Inventory
 from tinygrad_lite.training.team import Team
 
@@ -27,13 +31,26 @@ class Ranks(Team):
 
     def __init__(self, model: Module, optimizer: Optimizer) -> None:
         self._model, self._optimizer = model, optimizer
+        self._mixes_rows = False
+
+    def probe(self, data: Arrays, batch_size: int | None) -> None:
+        """Try the model on a batch, and shard no batches if it mixes their rows."""
+        chunk = data.last(32 if batch_size is None else checked_count(batch_size, "batch_size"))
+        x = trees.unflatten(chunk.structure, [stack[0] for stack in chunk.stacks])[0]
+        self._mixes_rows = any(world.allgather(chunk.batch_size >= size and mixes_rows(self._model, x)))
+        if self._mixes_rows:
+            warnings.warn(
+                "The model's output for a row depends on other rows, so every rank computes the whole batch and none "
+                "saves time. Use nn.BatchNorm for batch statistics, or compare rows in the loss.",
+                stacklevel=2,
+            )
 
     def backpropagate(
         self, model: Callable[..., Any], objective: Objective, batch: tuple[Any, Any, Any], with_prediction: bool
     ) -> Report:
         x, y, weights = batch
         rows = len(trees.flatten(x)[0][0])
-        if rows < size:  # Too few to share out, so all ranks take them all.
+        if rows < size or self._mixes_rows:  # They cannot be shared out, so all ranks take them all.
             return self._alike(objective, forward(model, x), y, weights, with_prediction)
         shard = Shard(rows)
         with shard.entered():
