@@ -67,7 +67,7 @@ class Tracer(Protocol):
 
     def rehearse(self, step: Callable[..., Any], run: Callable[[], object]) -> bool:
         """Call `run`, which calls `step`, and leave no change to any Python value. False if it tried to make one."""
-        raise NotImplementedError
+        return False
 
 
 class Revision:

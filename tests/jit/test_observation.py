@@ -255,7 +255,9 @@ def test_a_trace_leaves_the_interpreter_as_it_was():
     with pytest.raises(tl.TraceError):
         tl.jit(lambda x: time.time())(1.0)
     assert gc.isenabled()
-    assert not any(sys.monitoring.get_events(tool) for tool in range(6) if sys.monitoring.get_tool(tool) == "tinygrad_lite")
+    assert not any(
+        sys.monitoring.get_events(tool) for tool in range(6) if sys.monitoring.get_tool(tool) == "tinygrad_lite"
+    )
 
 
 @tl.jit

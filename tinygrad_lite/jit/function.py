@@ -89,7 +89,8 @@ class Compiled[**Parameters, Returned]:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """As a decorator it has taken the name by which the function would be pickled, so it goes by that itself."""
-        name, found = getattr(self, "__qualname__", ""), sys.modules.get(self.__module__)
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
         return name if found is self else (Compiled, (self._function,))
@@ -149,10 +150,12 @@ class Repeated(Compiled[..., Any]):
             raise TraceError(self._complaint)
         return self._prepare(example, {})[0].repeat
 
-    def forget_opaque(self) -> None:
-        """Drop the versions that used an opaque value. They last only while nothing else runs that could change it."""
-        for versions in self._versions.values():
-            versions[:] = [each for each in versions if not each.guard.opaque]
+    def forget_opaque(self) -> TraceError | None:
+        """Drop the versions that used an opaque value, because other code has run. If there were any, says why."""
+        opaque = [each.guard for versions in self._versions.values() for each in versions if each.guard.opaque]
+        if opaque:
+            self.forget()
+        return TraceError(_complaint(opaque[0])) if opaque else None
 
     def _complain(self, guard: Guard) -> None:
         """The trace has had its effects, so it is run first, and the next call is refused."""

@@ -12,13 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_lite import trees
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import Line, user_line
 from tinygrad_lite.jit.conditions import Condition, conjunction
+from tinygrad_lite.ops.primitive import Operand
+from tinygrad_lite.state import peek
 
 MISSING = object()
 # Up to this many items of a container are checked one by one, which is quicker than starting a loop.
 _FEW = 12
+
+type Undo = Callable[[], object] | None
 
 
 class Watch(NamedTuple):
@@ -27,7 +32,8 @@ class Watch(NamedTuple):
     name: str
     line: Line | None
     conditions: list[Condition]
-    undo: Callable[[], object] | None
+    undo: Undo = None
+    remove_traced: Undo = None
 
     def __str__(self) -> str:
         return f"`{self.name}`, used at {self.line or user_line()}"
@@ -61,37 +67,42 @@ class Guard:
             self.change = min(self._changed(), key=lambda watch: watch.undo is None, default=None)
 
     def undo(self) -> None:
-        """Put back what the trace has changed, unless that may be the work of another thread."""
-        for watch in reversed(self._changed() if self.is_alone else []):
-            if watch.undo is not None:
-                watch.undo()
+        """Put back what the trace has changed. If other threads ran, only a traced value shows that it was the trace."""
+        for watch in reversed(self._changed()):
+            if (undo := watch.undo if self.is_alone else watch.remove_traced) is not None:
+                undo()
 
     def entry(self, name: str, container: Any, key: Hashable, value: Any) -> None:
         """Watch one item of a container, such as a global. It may be MISSING from a dict."""
         condition = ("{} not in {}", key, container) if value is MISSING else ("{}[{}] is {}", container, key, value)
-        self._add((id(container), key, "item"), name, [condition], lambda: _put_entry(container, key, value))
+        undo = functools.partial(_put_entry, container, key, value)
+        remove = _if_traced(lambda: container.get(key) if type(container) is dict else None, undo)
+        self._add((id(container), key, "item"), name, [condition], undo, remove)
 
-    def attribute(self, name: str, owner: Any, key: str, value: Any, is_inherited: bool = False) -> None:
+    def attribute(self, name: str, owner: Any, key: str, is_inherited: bool = False) -> None:
         """Watch an attribute that can be read without running any code. It may be MISSING."""
+        value = (get := functools.partial(get_attribute, owner, key))()
         is_quick = value is not MISSING and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
-        condition = (f"{{}}.{key} is {{}}", owner) if is_quick else ("{}({}, {}) is {}", get_attribute, owner, key)
-        own = MISSING if is_inherited else value
-        self._add((id(owner), key), name, [(*condition, value)], lambda: _put_attribute(owner, key, own))
+        condition = (f"{{}}.{key} is {{}}", owner, value) if is_quick else ("{}() is {}", get, value)
+        undo = functools.partial(_put_attribute, owner, key, MISSING if is_inherited else value)
+        self._add((id(owner), key), name, [condition], undo, _if_traced(get, undo))
 
     def member(self, kind: type, key: str) -> None:
         """Watch what a class has or inherits under a name."""
         base = next(base for base in kind.__mro__ if key in vars(base))
         name, member = f"{kind.__name__}.{key}", vars(base)[key]
         if type(member) in (types.FunctionType, property) or not hasattr(type(member), "__get__"):
-            self.attribute(name, kind, key, member, is_inherited=base is not kind)
+            self.attribute(name, kind, key, is_inherited=base is not kind)
         else:
-            self._add((id(base), key), name, [("{}[{}] is {}", vars(base), key, member)], None)
+            self._add((id(base), key), name, [("{}[{}] is {}", vars(base), key, member)])
 
     def namespace(self, name: str, owner: Any, is_whole: bool) -> None:
         """Watch an object's class and which attributes it has. `is_whole` says that each of those is watched too."""
         attributes = getattr(owner, "__dict__", {})
         names = list(attributes)
-        conditions: list[Condition] = [(f"type({{}}) is {{}} and len({{}}) == {len(names)}", owner, type(owner), attributes)]
+        conditions: list[Condition] = [
+            (f"type({{}}) is {{}} and len({{}}) == {len(names)}", owner, type(owner), attributes)
+        ]
         if names and not is_whole:  # One name may have been traded for another, which would be the last.
             conditions.append(("next(reversed({})) is {}", attributes, names[-1]))
 
@@ -109,13 +120,21 @@ class Guard:
             container.clear()
             (container.update if isinstance(container, (dict, set)) else container.extend)(copy)
 
-        self._add((id(container), "items", None), name, list(_same_items(container)), undo if can_undo else None)
+        def remove_traced() -> None:
+            for key, item in reversed(list(container.items() if _is_mapping(container) else enumerate(container))):
+                if _is_traced(item) and isinstance(container, dict):
+                    _put_entry(container, key, dict(copy).get(key, MISSING))
+                elif _is_traced(item) and not isinstance(container, set):
+                    del container[key]
+
+        undoers = (undo, remove_traced) if can_undo else ()
+        self._add((id(container), "items", None), name, list(_same_items(container)), *undoers)
 
     def contents(self, name: str, array: Any) -> None:
         """Watch the elements of an array."""
         plain = np.asarray(array)
         copy = plain.copy()
-        self.reading(name, array, _contents, lambda: plain.shape == copy.shape and np.copyto(plain, copy))
+        self.reading(name, array, _contents, functools.partial(np.copyto, plain, copy))
 
     def generator(self, name: str, generator: Any) -> None:
         """Watch the state of a random generator."""
@@ -127,7 +146,7 @@ class Guard:
             undo = functools.partial(generator.set_state, generator.get_state(legacy=False))
         self.reading(name, generator, pickle.dumps, undo)
 
-    def reading(self, name: str, value: Any, read: Callable[[Any], Any], undo: Any = None) -> None:
+    def reading(self, name: str, value: Any, read: Callable[[Any], Any], undo: Undo = None) -> None:
         """Watch what a function says of a value."""
         if (key := (id(value), read)) not in self._watches:
             self._add(key, name, [("{}({}) == {}", read, value, read(value))], undo)
@@ -139,10 +158,10 @@ class Guard:
 
     def distrust(self, name: str) -> None:
         """Note a value that cannot be watched."""
-        self.opaque = self.opaque or Watch(self.package or name, self.line, [], None)
+        self.opaque = self.opaque or Watch(self.package or name, self.line, [])
 
-    def _add(self, key: Hashable, name: str, conditions: list[Condition], undo: Callable[[], object] | None) -> None:
-        self._watches.setdefault(key, Watch(name, self.line, conditions, undo))
+    def _add(self, key: Hashable, name: str, conditions: list[Condition], *undoers: Undo) -> None:
+        self._watches.setdefault(key, Watch(name, self.line, conditions, *undoers))
 
     def _changed(self) -> list[Watch]:
         return [watch for watch in self._watches.values() if not conjunction(watch.conditions)()]
@@ -153,6 +172,15 @@ def get_attribute(owner: Any, key: str) -> Any:
     with contextlib.suppress(AttributeError, ValueError):  # An empty closure cell raises ValueError.
         return getattr(owner, key)
     return MISSING
+
+
+def _is_traced(value: Any) -> bool:
+    leaves = [peek(leaf) if isinstance(leaf, Tensor) else leaf for leaf in trees.flatten(value)[0]]
+    return any(issubclass(type(leaf), Operand) for leaf in leaves)
+
+
+def _if_traced(get: Callable[[], Any], undo: Callable[[], object]) -> Undo:
+    return lambda: _is_traced(get()) and undo()
 
 
 def _is_mapping(container: Any) -> bool:

@@ -116,7 +116,11 @@ class Observer:
         caller = frame.f_back
         above = None if caller is None or _is_trusted(caller) else self._frames.get(id(caller))
         is_import = str(frame.f_globals.get("__name__")).startswith("importlib.")
-        if is_import or above is _Frame.MUTED or (above and caller and (id(caller), caller.f_lasti) in self._output_calls):
+        if (
+            is_import
+            or above is _Frame.MUTED
+            or (above and caller and (id(caller), caller.f_lasti) in self._output_calls)
+        ):
             return _Frame.MUTED
         is_wanted = above is _Frame.FOLLOWED or self._is_expected(frame.f_code)
         if trust.is_installed(frame.f_globals) and (self.guard.opaque or not is_wanted):

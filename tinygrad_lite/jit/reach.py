@@ -7,34 +7,28 @@ must then be tried on every object that has escaped.
 """
 
 import abc
-import contextvars
-import copyreg
 import functools
-import gc
-import inspect
 import itertools
 import operator
 import types
-import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import TraceError, user_line
-from tinygrad_lite.jit import trust
+from tinygrad_lite.jit import members, trust
 from tinygrad_lite.jit.bytecode import Item, Path, Use
 from tinygrad_lite.jit.function import Compiled
 from tinygrad_lite.jit.guard import MISSING, Guard, get_attribute
+from tinygrad_lite.jit.natives import watch_parts
 from tinygrad_lite.ops.primitive import Operand
 from tinygrad_lite.state import Cell
 
-# An array that is larger is opaque: tracing again is quicker than comparing it, and needs no copy.
-_LARGEST_ARRAY = 32 * 1024 * 1024
 _METADATA = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes", Use.LENGTH}
-_form = operator.attrgetter("shape", "dtype")
+_shape_and_dtype = operator.attrgetter("shape", "dtype")
 
 
 class Reach:
@@ -73,7 +67,7 @@ class Reach:
 
     def escape(self, name: str, value: Any) -> None:
         """Take note of a value that code has got hold of."""
-        if id(value) not in self.escaped and not _is_atom(value):
+        if id(value) not in self.escaped and not trust.is_atom(value):
             self.escaped[id(value)] = name, value
             self._queue.append((name, value))
 
@@ -107,7 +101,9 @@ class Reach:
             self.read_computed(path)
         else:
             self.read_computed(path[1:])
-            for base in _python_bases(kind) if path else ():  # It may inherit from a class that was there before.
+            for base in (
+                members.python_bases(kind) if path else ()
+            ):  # It may inherit from a class that was there before.
                 is_inherited = path[0] in vars(base) and type(vars(base)[str(path[0])]) not in trust.SLOTS
                 if id(base) in self.escaped and (is_inherited or path[0] is Use.REFLECTION):
                     self._try(base.__name__, base, path)
@@ -124,18 +120,17 @@ class Reach:
 
     def _try(self, name: str, owner: Any, path: Path) -> None:
         """Follow a path if the object has what it asks for: `x.log()` cannot mean a list named `log`."""
-        if path[0] is Use.REFLECTION:
-            self._reflect(name, owner)
-        elif isinstance(path[0], str) and (found := _look_up(owner, path[0])) is not MISSING:
-            if path[1:] != (Use.CALL,) or callable(found) or hasattr(type(found), "__get__"):
-                self._read(name, owner, path)
+        found = members.look_up(owner, path[0]) if isinstance(path[0], str) else None
+        is_fit = path[1:] != (Use.CALL,) or callable(found) or members.is_descriptor(found)
+        if found is not MISSING and is_fit:
+            self._read(name, owner, path)
 
     def _read(self, name: str, value: Any, path: Path) -> None:
         step, kind = path[0] if path else None, type(value)
         if step is Use.IDENTITY or value is MISSING:
             pass
         elif kind in (np.ndarray, np.memmap) and step in _METADATA:
-            self._guard.reading(name, value, _form)
+            self._guard.reading(name, value, _shape_and_dtype)
         elif kind in trust.CONTAINERS and step is Use.LENGTH:
             self._guard.reading(name, value, len)
         elif kind in (dict, list, tuple) and isinstance(step, Item) and _has_item(value, step.key):
@@ -162,26 +157,22 @@ class Reach:
         return True
 
     def _watch_attribute(self, name: str, owner: Any, key: str, path: Path) -> bool:
-        found = _look_up(owner, key)
-        if found is MISSING or _is_atom(owner) or issubclass(type(owner), np.ndarray) and type(found) in trust.SLOTS:
+        found, is_class = members.look_up(owner, key), isinstance(owner, type)
+        if found is MISSING or trust.is_atom(owner) or (isinstance(owner, np.ndarray) and type(found) in trust.SLOTS):
             return False
-        is_class = isinstance(owner, type)
-        is_own = getattr(owner, "__dict__", {}).get(key, MISSING) is found
-        if type(found) in trust.SLOTS and get_attribute(owner, key) is get_attribute(owner, key):
-            self._guard.attribute(f"{name}.{key}", owner, key, get_attribute(owner, key))
-            return True
-        if (is_own and not is_class) or not hasattr(type(found), "__get__"):
-            self._guard.attribute(f"{name}.{key}", owner, key, found, is_inherited=not is_own)
-            return True
-        kind = owner if is_class and any(key in vars(base) for base in owner.__mro__) else type(owner)
-        if type(found) in trust.SLOTS:  # It makes a new value each time, as `__dict__` does for a class.
+        is_slot, is_own = type(found) in trust.SLOTS, getattr(owner, "__dict__", {}).get(key, MISSING) is found
+        if is_slot and get_attribute(owner, key) is not get_attribute(owner, key):  # As with `__dict__` of a class.
             self._read(f"{name}.{key}", get_attribute(owner, key), path)
-        elif key in trust.REFLECTIVE and key.startswith("__") and type(found) in trust.ROUTINES and path != (Use.CALL,):
-            self.distrust(key) if trust.is_native(kind) else self._reflect(name, owner)
-        elif type(found) in trust.ROUTINES:
-            self._read(f"{name}.{key}", found, path)
+        elif is_slot or (is_own and not is_class) or not members.is_descriptor(found):
+            self._guard.attribute(f"{name}.{key}", owner, key, is_inherited=not (is_slot or is_own))
+            return True
+        elif type(found) not in trust.ROUTINES:
+            is_member = is_class and any(key in vars(base) for base in owner.__mro__)
+            self._read_member(owner if is_member else type(owner), key, found)
+        elif key.startswith("__") and key in trust.REFLECTIVE and not (is_class and trust.is_native(owner)):
+            self._reflect(name, owner)
         else:
-            self._read_member(kind, key, found)
+            self._read(f"{name}.{key}", found, path)
         return False
 
     def _read_member(self, kind: type, key: str, member: Any) -> None:
@@ -189,18 +180,17 @@ class Reach:
         self.escape(f"{kind.__name__}.{key}", member)
 
     def _read_cell(self, name: str, cell: types.CellType, path: Path) -> None:
-        value = get_attribute(cell, "cell_contents")
-        self._guard.attribute(name, cell, "cell_contents", value)
-        self._read_place(name, id(cell), value, path)
+        self._guard.attribute(name, cell, "cell_contents")
+        self._read_place(name, id(cell), get_attribute(cell, "cell_contents"), path)
 
     def _reflect(self, name: str, owner: Any) -> None:
-        """Watch every attribute. Of this library's modules and NumPy's, any that could be picked is pure."""
+        """Watch every attribute. Of a trusted module, any that could be picked is as good as another."""
         self.escape(name, owner)
         if isinstance(owner, types.ModuleType) and trust.is_trusted(owner.__name__) and owner is not np.random:
             return
-        kinds = (owner if isinstance(owner, type) else type(owner)).__mro__
-        members = [vars(base) for base in kinds if not trust.is_native(base) and not trust.is_trusted(base.__module__)]
-        for key in list(itertools.chain(getattr(owner, "__dict__", ()), *members)):
+        bases = members.python_bases(owner if isinstance(owner, type) else type(owner))
+        inherited = [vars(base) for base in bases if not trust.is_trusted(base.__module__)]
+        for key in list(itertools.chain(getattr(owner, "__dict__", ()), *inherited)):
             if not key.startswith(("__", "_abc_")):
                 self._read(name, owner, (key,))
 
@@ -208,10 +198,8 @@ class Reach:
         kind = type(value)
         if issubclass(kind, Tensor):
             self._visit_tensor(name, value)
-        elif issubclass(kind, (Operand, Cell)) or trust.is_output(value) or _is_only_cells(value):
+        elif issubclass(kind, (Operand, Cell)) or members.holds_only_cells(value) or trust.is_output(value):
             pass  # A traced value never changes, and the tracer finds the cells.
-        elif value is copyreg.dispatch_table:
-            pass  # Every copy consults it, and it lists the native classes of all packages.
         elif trust.is_consumed(kind):
             raise TraceError(
                 f"Compiled code cannot take items from `{name}`. Take the item outside and pass it in, or draw from "
@@ -219,112 +207,46 @@ class Reach:
             )
         elif issubclass(kind, trust.GENERATORS):
             self._guard.generator(name, value)
-        elif trust.is_impure(value) or not trust.is_known(kind):
+        elif trust.is_opaque(value):
             self.distrust(name)
-        elif kind in trust.ROUTINES:
-            self._visit_routine(name, value)
         elif issubclass(kind, type):
             self._visit_class(value)
         elif kind is Compiled:
             self.escape(name, value.__wrapped__)
         else:
-            self._visit_parts(name, value)
-            self._visit_object(name, value)
+            for part in watch_parts(self._guard, name, value):
+                self.escape(*part)
+            if kind is types.FunctionType:
+                self._when_started(value.__code__, functools.partial(self._enter, value))
+            if kind in (types.FunctionType, types.ModuleType, types.SimpleNamespace) or not trust.is_native(kind):
+                self._visit_object(name, value)
 
     def _visit_tensor(self, name: str, tensor: Tensor) -> None:
         self._guard.tensors.append(tensor)
-        self._guard.attribute(f"{name}.requires_grad", tensor, "_node", tensor._node)
+        self._guard.attribute(f"{name}.requires_grad", tensor, "_node")
         if not trust.is_trusted(type(tensor).__module__):
             self._visit_object(name, tensor)
 
-    def _visit_routine(self, name: str, routine: Any) -> None:
-        owner = getattr(routine, "__self__", None)
-        if routine is abc.get_cache_token:
-            self._guard.reading(name, routine, operator.call)
-        elif not trust.is_pure(routine) or routine.__name__ in (*trust.REFLECTIVE, "__subclasses__"):
-            self.distrust(name)
-        if not isinstance(owner, types.ModuleType):
-            self.escape(name, owner)
-
-    def _visit_parts(self, name: str, value: Any) -> None:
-        """Watch what a value holds natively, beside its attributes."""
-        kind = type(value)
-        if kind is types.FunctionType:
-            self._when_started(value.__code__, functools.partial(self._enter, value))
-        elif kind is types.MethodType and isinstance(value.__self__, trust.GENERATORS):
-            self.escape(name, value.__self__)
-            return
-        elif issubclass(kind, (*trust.CONTAINERS, types.MappingProxyType)):
-            self._guard.items(name, value, can_undo=kind is not types.MappingProxyType)
-            self._escape_items(name, value)
-        elif issubclass(kind, trust.FROZEN_CONTAINERS):
-            self._escape_items(name, value)
-        elif issubclass(kind, (np.ndarray, np.void)):
-            self._visit_array(name, value)
-        elif issubclass(kind, weakref.ref):
-            self._guard.reading(name, value, _is_dead)
-            self.escape(name, weakref.ref.__call__(value))
-        elif kind is contextvars.ContextVar:
-            self._guard.variable(name, value, value.get(MISSING))
-            self.escape(name, value.get(None))
-        elif kind is trust.MEMOIZED:
-            self._visit_cache(name, value)
-        for part in itertools.chain.from_iterable(trust.PARTS.get(base, ()) for base in kind.__mro__):
-            self.escape(name, getattr(value, part))
-
-    def _escape_items(self, name: str, container: Any) -> None:
-        is_mapping = hasattr(type(container), "keys")
-        for key, item in list(container.items() if is_mapping else enumerate(container)):
-            if not _is_atom(item):
-                self.escape(f"{name}[{repr(key) if _is_atom(key) else '…'}]", item)
-            self.escape(f"a key of {name}", key)
-
-    def _visit_array(self, name: str, array: Any) -> None:
-        if array.nbytes > _LARGEST_ARRAY:
-            self._guard.distrust(name)  # Not even a strict trace need stop: reading an array leaves no mark.
-        elif array.dtype.hasobject:
-            self.distrust(name)
-        else:
-            self._guard.contents(name, array)
-
-    def _visit_cache(self, name: str, function: Any) -> None:
-        """Callers of an `lru_cache` share its results, and so may change them. Whatever it refers to may be one."""
-        self.escape(name, function.__wrapped__)
-        if trust.is_trusted(function.__module__):
-            return
-        self._guard.reading(name, function, lambda function: function.cache_info().misses)
-        for part in gc.get_referents(function):
-            if type(part) is not dict:
-                self.escape(f"{name}()", part)
-            elif part is not vars(function):  # It may be the cache's own table, which must never be put back.
-                self._guard.items(name, part, can_undo=False)
-                self._escape_items(name, part)
-
     def _visit_object(self, name: str, value: Any) -> None:
         kind = type(value)
-        if not trust.is_native(kind):
-            self.escape(kind.__name__, kind)
-        elif not hasattr(value, "__dict__") or kind is types.MethodType:
-            return
-        if trust.is_trusted(kind.__module__) and not hasattr(value, "__dict__"):  # Such as a Primitive.
-            for slot in vars(kind).get("__slots__", ()):
-                self.escape(f"{name}.{slot}", getattr(value, slot, None))
-            return
+        self.escape(kind.__name__, kind)
         self._add_object(name, value)
-        attributes = dict(getattr(value, "__dict__", {}))
-        # These have their attributes read by code whose lines are not followed.
+        # These have all their attributes read by code whose lines are not followed.
         is_whole = kind is types.SimpleNamespace or (trust.is_trusted(kind.__module__) and kind is not np.memmap)
-        if not issubclass(kind, tuple) and not (kind is types.FunctionType and _is_trusted_function(value)):
+        if not (kind is types.FunctionType and trust.is_trusted(value.__globals__.get("__name__"))):
             self._guard.namespace(name, value, is_whole)
-        for key, held in attributes.items():
-            if is_whole or key in trust.trusted_names(kind) or (_is_module(value) and _holds_cells(held)):
+        for key in list(getattr(value, "__dict__", vars(kind).get("__slots__", ()) if is_whole else ())):
+            if is_whole or key in members.trusted_names(kind):
                 self._read(name, value, (key,))
-            elif _is_module(value):
-                self._when_started(kind.named_tensors.__code__, functools.partial(self._watch_bare, name, value, key))
+            elif members.is_module(value):
+                self._when_started(kind.named_tensors.__code__, functools.partial(self._search, name, value, key))
+                if members.holds_parameters(vars(value)[key]):
+                    self._read(name, value, (key,))
 
-    def _watch_bare(self, name: str, module: Any, key: str) -> None:
-        """Parameters are found by walking all attributes, so one that has none must not come to have any."""
-        self._guard.reading(f"{name}.{key}", module, lambda module: _holds_cells(vars(module).get(key)))
+    def _search(self, name: str, module: Any, key: str) -> None:
+        """An attribute in which the search for parameters finds none must not come to have any."""
+        if not members.holds_parameters(vars(module).get(key)):
+            self._guard.reading(f"{name}.{key}", module, lambda it: members.holds_parameters(vars(it).get(key)))
 
     def _add_object(self, name: str, value: Any) -> None:
         self._objects.append((name, value))
@@ -332,26 +254,21 @@ class Reach:
             self._try(name, value, path)
 
     def _visit_class(self, kind: type) -> None:
-        if any(trust.is_native(base) and not trust.is_pure(base) for base in kind.__mro__):
-            self.distrust(kind.__name__)
         if trust.is_native(kind):
             return
         self._add_object(kind.__name__, kind)
-        self.escape(type(kind).__name__, type(kind))
-        for base in kind.__mro__:
-            if not trust.is_native(base) and not trust.is_trusted(base.__module__):
-                self.escape(base.__name__, base)
         if not trust.is_trusted(kind.__module__):
             self._guard.namespace(kind.__name__, kind, is_whole=True)
-        if isinstance(kind, abc.ABCMeta) and inspect.isabstract(kind) | (kind.__base__ in (object, abc.ABC)):
-            self.escape(kind.__name__, abc.get_cache_token)  # It may adopt other classes.
-        for owner, key, member in _implicit_members(kind):
-            watch = functools.partial(self._read_member, owner, key, member)
-            functions = [member] if type(member) is types.FunctionType else _accessors(member)
-            for function in functions:
-                self._when_started(function.__code__, watch)
+        for other in (type(kind), *[base for base in kind.__mro__ if not trust.is_trusted(base.__module__)]):
+            self.escape(other.__name__, other)
+        if isinstance(kind, abc.ABCMeta):
+            self.escape(kind.__name__, abc.get_cache_token)
+        for owner, key, member in members.implicit_members(kind):
+            read = functools.partial(self._read_member, owner, key, member)
+            for function in (functions := members.functions_of(member)):
+                self._when_started(function.__code__, read)
             if not functions:
-                watch()
+                read()
 
     def _when_started(self, code: types.CodeType, action: Callable[[], None]) -> None:
         self._on_start[id(code)].append(action)
@@ -360,9 +277,9 @@ class Reach:
 
     def _enter(self, function: types.FunctionType) -> None:
         """Watch what a function brings to its frame. A notebook's autoreload replaces the code in place."""
-        is_trusted = _is_trusted_function(function)
-        for part in () if is_trusted else ("__code__", "__defaults__", "__kwdefaults__"):
-            if getattr(function, part):
+        is_trusted = trust.is_trusted(function.__globals__.get("__name__"))  # `functools.wraps` copies `__module__`.
+        for part in ("__code__", "__defaults__", "__kwdefaults__"):
+            if getattr(function, part) and not is_trusted:
                 self._read(function.__name__, function, (part,))
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             self._cells[name].append(cell)
@@ -370,71 +287,5 @@ class Reach:
                 self._read_cell(name, cell, path)
 
 
-def _look_up(owner: Any, key: str) -> Any:
-    """An attribute as it is stored, or MISSING if there is none or code stands in the way."""
-    kind = type(owner)
-    if type(kind.__getattribute__) is not types.WrapperDescriptorType:
-        return MISSING
-    may_have = isinstance(owner, type) or hasattr(kind, key) or key in getattr(owner, "__dict__", ())
-    return inspect.getattr_static(owner, key, MISSING) if may_have else MISSING
-
-
-def _implicit_members(kind: type) -> Iterator[tuple[type, str, Any]]:
-    """The members that Python or trusted code may use without a line that names them, each with where to look it up."""
-    hidden: set[str] = set()
-    for base in _python_bases(kind):
-        for key, member in list(vars(base).items()):
-            is_hook = key.startswith("__") and (callable(member) or hasattr(type(member), "__get__") or "array" in key)
-            is_used = is_hook or key in trust.trusted_names(kind)
-            if is_used and type(member) not in trust.SLOTS and key != "_abc_impl":
-                yield base if key in hidden else kind, key, member
-            hidden.add(key)
-
-
-def _python_bases(kind: type) -> list[type]:
-    return [base for base in kind.__mro__ if not trust.is_native(base)]
-
-
-def _accessors(member: Any) -> list[types.FunctionType]:
-    """The Python functions behind a property, a static method or a class method."""
-    parts = trust.PARTS[type(member)] if type(member) in (property, staticmethod, classmethod) else ()
-    return [each for part in parts if type(each := getattr(member, part)) is types.FunctionType]
-
-
-def _is_trusted_function(function: types.FunctionType) -> bool:
-    return trust.is_trusted(function.__globals__.get("__name__"))  # `functools.wraps` copies `__module__`.
-
-
-def _is_atom(value: Any) -> bool:
-    """Whether a value cannot change. A subclass, such as an `IntEnum`, has attributes, and a record is a view."""
-    kind = type(value)
-    return issubclass(kind, trust.IMMUTABLE) and kind is not np.void and trust.is_native(kind)
-
-
 def _has_item(container: Any, key: Any) -> bool:
     return key in container if type(container) is dict else type(key) is int and -len(container) <= key < len(container)
-
-
-def _is_dead(reference: weakref.ref[Any]) -> bool:
-    return weakref.ref.__call__(reference) is None
-
-
-def _is_module(value: Any) -> bool:
-    return "named_tensors" in trust.trusted_names(type(value))
-
-
-def _holds_cells(value: Any, depth: int = 3) -> bool:
-    """Whether a value is a Tensor that is trained or a Module, or a container that starts with some."""
-    if isinstance(value, (dict, list, tuple)):
-        items: Iterable[Any] = value.values() if isinstance(value, dict) else value
-        return depth > 0 and any(_holds_cells(item, depth - 1) for item in itertools.islice(items, 8))
-    return value.requires_grad if isinstance(value, Tensor) else _is_module(value)
-
-
-def _is_only_cells(value: Any) -> bool:
-    """Whether a value is one of the dicts in which the library keeps its own cells."""
-    if type(value) is not dict:
-        return False
-    inner = [item.values() if type(item) is dict else [item] for item in value.values()]
-    kinds = set(map(type, itertools.chain(*inner)))
-    return bool(kinds) and all(issubclass(kind, Cell) and not issubclass(kind, Tensor) for kind in kinds)

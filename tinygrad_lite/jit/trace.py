@@ -182,7 +182,9 @@ class _Tracer:
             if error is not observer.refusal:
                 raise
         if guard.change and guard.change.undo and not guard.is_alone:
-            raise TraceError(f"The step of a scan, or another thread, has changed {guard.change}\nKeep it in the carry.")
+            raise TraceError(
+                f"The step of a scan, or another thread, has changed {guard.change}\nKeep it in the carry."
+            )
         if guard.change:
             guard.undo()
         return observer.refusal is None and guard.change is None

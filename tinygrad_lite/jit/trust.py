@@ -1,6 +1,5 @@
 """The closed lists: code, values and native callables whose behaviour a guard can vouch for. The rest is opaque."""
 
-import annotationlib
 import builtins
 import collections
 import contextvars
@@ -22,7 +21,7 @@ import types
 import typing
 import warnings
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,7 +42,8 @@ _INSTALLED = tuple(os.path.join(sysconfig.get_path(each), "") for each in ("stdl
 REFLECTIVE = {"getattr", "hasattr", "setattr", "delattr", "vars", "dir", "format", "format_map"}
 REFLECTIVE |= {"__getattribute__", "__setattr__", "__delattr__", "__getstate__", "__reduce__", "__reduce_ex__"}
 
-IMMUTABLE = types.NoneType, bool, int, float, complex, str, bytes, range, np.generic, np.dtype, types.EllipsisType
+_SCALARS = {types.NoneType, types.EllipsisType, bool, int, float, complex, str, bytes, range}
+IMMUTABLE = *_SCALARS, np.generic, np.dtype
 CONTAINERS = dict, list, set, collections.deque
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 FROZEN_CONTAINERS: tuple[type, ...] = tuple, frozenset, getattr(builtins, "frozendict", tuple)
@@ -56,7 +56,6 @@ SLOTS = types.MemberDescriptorType, types.GetSetDescriptorType
 
 # Native kinds that hold nothing but these attributes.
 PARTS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset", "fdel"),
     staticmethod: ("__func__",),
@@ -67,8 +66,9 @@ PARTS: dict[type, tuple[str, ...]] = {
 }
 _INERT = (
     *(object, type, types.ModuleType, types.FunctionType, types.SimpleNamespace, types.CodeType, types.CellType),
-    *(types.NotImplementedType, types.GenericAlias, types.UnionType, typing.Generic, typing.TypeVar, re.Pattern),
-    *(typing.TypeAliasType, threading.Lock, type(threading.RLock()), collections.OrderedDict, weakref.ref),
+    *(types.MethodType, types.NotImplementedType, types.GenericAlias, types.UnionType, typing.Generic, re.Pattern),
+    *(typing.TypeVar, typing.TypeAliasType, threading.Lock, type(threading.RLock())),
+    *(collections.OrderedDict, weakref.ref),
     *(contextvars.ContextVar, types.MappingProxyType, np.ndarray, MEMOIZED, getattr(types, "LazyImportType", object)),
 )
 _KNOWN = {*_INERT, *IMMUTABLE, *CONTAINERS, *FROZEN_CONTAINERS, *PARTS, *ROUTINES, *SLOTS}
@@ -88,7 +88,13 @@ def is_installed(namespace: Mapping[str, Any]) -> bool:
     return str(namespace.get("__file__")).startswith(_INSTALLED) or namespace.get("__name__") not in sys.modules
 
 
-@functools.lru_cache(maxsize=1024)
+def per_class[Answer](function: Callable[[type], Answer]) -> Callable[[type], Answer]:
+    """Remembers the answer for each class, without keeping the class alive."""
+    answers: weakref.WeakKeyDictionary[type, Answer] = weakref.WeakKeyDictionary()
+    return lambda kind: answers[kind] if kind in answers else answers.setdefault(kind, function(kind))
+
+
+@per_class
 def is_native(kind: type) -> bool:
     """Whether a class is not written in Python, so that its instances may hold more than their attributes."""
     return getattr(vars(kind).get("__new__"), "__self__", None) is kind or any(
@@ -98,28 +104,41 @@ def is_native(kind: type) -> bool:
     )
 
 
-def is_known(kind: type) -> bool:
-    """Whether a guard can see all that the instances of a class hold."""
-    natives = [base for base in kind.__mro__ if is_native(base) and base not in _KNOWN]
+def is_atom(value: Any) -> bool:
+    """Whether a value cannot change. A subclass, such as an `IntEnum`, has attributes, and a record is a view."""
+    kind = type(value)
+    return kind in _SCALARS or (issubclass(kind, IMMUTABLE) and kind is not np.void and is_native(kind))
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether a value holds, or as a callable reads, more than a guard can see."""
+    kind = type(value)
+    if any(value is each for each in _IMPURE):
+        return True
+    if issubclass(kind, type):
+        return any(is_native(base) and not _is_pure(base) for base in value.__mro__)
+    if kind in ROUTINES:
+        return not _is_pure(value) or value.__name__ in (*REFLECTIVE, "__subclasses__")
+    if issubclass(kind, (np.ndarray, np.void)) and value.dtype.hasobject:
+        return True
+    natives = [base for base in kind.__mro__ if base not in _KNOWN and is_native(base)]
     # A named tuple's fields and the entries of an `lru_cache` have types without public names.
-    return issubclass(kind, IMMUTABLE) or all(base.__module__ in ("collections", "functools") for base in natives)
+    return not issubclass(kind, IMMUTABLE) and any(
+        base.__module__ not in ("collections", "functools") for base in natives
+    )
 
 
-def is_pure(native: Any) -> bool:
+def _is_pure(native: Any) -> bool:
     """Whether a native function or class reads nothing but its arguments, and the object that it is bound to."""
     if type(native) is np.ufunc:  # `np.frompyfunc` makes one that hides a function, and has only a loop for objects.
         return any("O" not in loop for loop in native.types)
     if native is time.sleep or native is np.random.default_rng or native in _KNOWN:
         return True
-    owner = getattr(native, "__objclass__", native)
-    module = str(getattr(owner, "__module__", None) or "builtins")
-    is_global_stream = module.startswith("numpy.random") and not isinstance(native, type) and "." not in native.__qualname__
+    module = str(getattr(getattr(native, "__objclass__", native), "__module__", None) or "builtins")
+    is_global_stream = (
+        module.startswith("numpy.random") and not isinstance(native, type) and "." not in native.__qualname__
+    )
     return re.split(r"[._]", module.lstrip("_"))[0] in _PURE_MODULES and not is_global_stream
-
-
-def is_impure(function: object) -> bool:
-    """Whether a callable from a trusted module reads files, or variables that no line names."""
-    return any(function is each for each in _IMPURE)
 
 
 def is_consumed(kind: type) -> bool:
@@ -137,14 +156,3 @@ def is_output(value: object) -> bool:
     """Whether this is a function or a stream that only shows something. That happens while tracing, and no more."""
     is_sink = issubclass(type(value), io.IOBase) and not value.closed and not value.readable()  # type: ignore[attr-defined]
     return is_sink or any(value is each for each in (*_OUTPUT, sys.stdout, sys.stderr))
-
-
-@functools.lru_cache(maxsize=1024)
-def trusted_names(kind: type) -> frozenset[str]:
-    """The attributes that the trusted bases of a class know of, and so may read in lines that are not followed."""
-    names: set[str] = set()
-    for base in kind.__mro__:
-        if is_trusted(base.__module__):
-            annotations = annotationlib.get_annotations(base, format=annotationlib.Format.STRING)
-            names.update(vars(base), annotations, vars(base).get("__static_attributes__", ()))
-    return frozenset(name for name in names if not name.startswith("__"))
