@@ -99,6 +99,17 @@ def test_fit_stays_compiled_with_an_opaque_value_and_sees_a_callback_change_it(t
     assert weight == pytest.approx(expected)
 
 
+def test_a_source_of_batches_may_change_an_opaque_value(tmp_path):
+    get, change = grouping(tmp_path)
+
+    def batches():
+        yield X, 2 * X
+        change()
+        yield X, 7 * X
+
+    assert tl.evaluate(nn.Sequential(lambda x: get() * x), batches(), loss="mse")["loss"] == 0
+
+
 def test_predict_reads_an_opaque_value_again(tmp_path):
     get, change = text_file(tmp_path)
     model, rows = nn.Sequential(lambda x: get() * x), np.ones((10_000, 1), np.float32)
@@ -249,6 +260,21 @@ def test_fit_takes_each_step_once_while_another_thread_counts():
     fit(eager, epochs=2)
     assert model.counts["calls"] == 8
     assert model.weight.item() == pytest.approx(eager[0].weight.item())
+
+
+def test_no_traced_value_is_left_behind_while_another_thread_runs():
+    class Remembering(Reading):
+        def forward(self, x):
+            self.last = output = super().forward(x)
+            self.log.append(output)
+            self.counts["output"] = output
+            return output
+
+    model = Remembering({"scale": 2, "calls": 0})
+    model.log, model.last = [], 0
+    with counting_beside(model), pytest.raises(tl.TraceError, match="stored away"):
+        tl.jit(model)(1.0)
+    assert (model.log, model.last, list(model.counts)) == ([], 0, ["scale", "calls"])
 
 
 def test_a_trace_leaves_the_interpreter_as_it_was():

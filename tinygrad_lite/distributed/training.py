@@ -54,7 +54,7 @@ def _fit_together(train: Callable[..., History], call: dict[str, Any]) -> Histor
     ranks = Ranks(call["model"], call["optimizer"])
     ranks.synchronize()
     if call["y"] is not None:
-        ranks.probe(Arrays(call["x"], checked=False), call["batch_size"])
+        ranks.probe(Arrays(call["x"], precision=None), call["batch_size"])
     with contextlib.ExitStack() as stack:
         stack.callback(current_team.reset, current_team.set(ranks))
         call["checkpoint"] = stack.enter_context(_first_ranks_file(call["checkpoint"], call["resume"]))

@@ -67,7 +67,7 @@ class Guard:
             self.change = min(self._changed(), key=lambda watch: watch.undo is None, default=None)
 
     def undo(self) -> None:
-        """Put back what the trace has changed. If other threads ran, only a traced value shows that it was the trace."""
+        """Put back what the trace has changed. If other threads ran, only traced values are surely its own."""
         for watch in reversed(self._changed()):
             if (undo := watch.undo if self.is_alone else watch.remove_traced) is not None:
                 undo()

@@ -56,7 +56,7 @@ class Loop:
 
     def _end_batch(self, batch: int, logs: dict[str, float]) -> bool:
         stops = _agreed(self.callbacks.end_batch(batch, logs))
-        self.trainer.runner.retrace()
+        self.trainer.runner.retrace(at_each_batch=True)
         return stops
 
     def _validate(self) -> dict[str, float]:

@@ -45,6 +45,8 @@ class Pass:
             return (avoids_blas and self._passes > 1) or visits >= _MANY_ROWS or visits * row_bytes >= _MANY_BYTES
 
         for chunk in data.chunks(size):
+            if not isinstance(data, Arrays):
+                self.runner.retrace(at_each_batch=True)
             is_native = not isinstance(data, Arrays) or pays(len(data))
             if is_native and isinstance(data, Arrays) and chunk.batch_size < size:
                 if overlap and start:

@@ -61,10 +61,14 @@ class Runner:
         """Whether the step has been compiled for several threads."""
         return any(function.is_shared for function in self._functions.values())
 
-    def retrace(self) -> None:
-        """Forget the traces that no guard can vouch for, because code that we know nothing about has run."""
+    def retrace(self, at_each_batch: bool = False) -> None:
+        """Forget the traces that used an opaque value, because code that may have changed it has run.
+
+        If such code runs `at_each_batch`, eager steps are quicker than new traces.
+        """
         for function in self._functions.values():
-            function.forget_opaque()
+            if (reason := function.forget_opaque()) and at_each_batch and self.compiles and not self._insists:
+                self._fall_back(reason)
 
     def _has_room_for(self, chunk: Chunk) -> bool:
         """Batches of more shapes than `jit` keeps would each be compiled over and over, so the rest run eagerly."""
@@ -91,10 +95,13 @@ class Runner:
             return results
         # If the fault is the user's and not the compiler's, this raises it, with a traceback that makes sense.
         results = self._run_eagerly(chunk)
+        self._fall_back(reason)
+        return results
+
+    def _fall_back(self, reason: Exception) -> None:
         self.compiles = False
         if self._on_fallback is not None:
             self._on_fallback(reason)
-        return results
 
     def _run_eagerly(self, chunk: Chunk) -> Any:
         with np.errstate(over="ignore", invalid="ignore"):  # As in native code; `fit` itself reports divergence.

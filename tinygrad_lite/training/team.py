@@ -1,9 +1,9 @@
 """The processes that share a run of `fit`."""
 
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any
 
+from tinygrad_lite.state import Mode
 from tinygrad_lite.training.objective import Objective, forward
 
 
@@ -30,4 +30,4 @@ class Team:
         """Give every process the weights, optimizer state and random stream of the first."""
 
 
-current_team = ContextVar("current_team", default=Team())  # noqa: B039  # It has no state.
+current_team = Mode("current_team", default=Team())

@@ -95,6 +95,8 @@ class Trainer:
             if self._model.fitted_columns != data.columns:
                 check_column_order(data.columns, self._model.fitted_columns)
                 self._model.fitted_columns = data.columns
+            if isinstance(data, Source):
+                self.runner.retrace(at_each_batch=True)
             yield chunk
 
     def _take_steps(self, chunks: Iterator[Chunk], tally: Tally, progress: Progress) -> None:
