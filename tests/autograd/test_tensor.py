@@ -111,59 +111,7 @@ def test_updates_in_place(x):
     assert x is same and x.requires_grad and x.tolist() == [0, 1]
     total = first = 2 * x
     total += x
-    assert first is total and total.tolist() == [0, 3]
-
-
-def _relaxed(x):
-    def damp(u):
-        u *= np.array([0.5, 0.25])
-
-    u = x * x
-    energy = first = (u * u).sum()
-    for each in [u]:
-        damp(each)
-        copy = np.astype(each, each.dtype)
-        each *= 3
-        each -= copy
-    energy += u.sum()
-    return energy - first + (u * x).sum()
-
-
-def test_an_update_reaches_every_name_as_in_numpy(differentiate):
-    value, gradient = differentiate(_relaxed, [1.0, 2.0])
-    assert (value, gradient.tolist()) == (_relaxed(np.array([1.0, 2.0])), [5, 8])
-
-
-@pytest.mark.parametrize("make", [tl.Tensor.detach, lambda x: tl.Tensor(x.numpy())], ids=["detached", "constructed"])
-def test_an_update_of_state_is_not_lost(x, make, run):
-    averages = [make(x)]
-
-    def step():
-        for average in averages:
-            average += x.detach()
-            average %= 3
-
-    run(step)
-    assert averages[0].tolist() == [2, 1]
-
-
-def test_compiled_code_cannot_hang_a_graph_on_state(x):
-    state = tl.Tensor([0.0, 0.0])
-    with pytest.raises(tl.TraceError, match="x = x \\+ y"):
-        tl.jit(lambda: state.__iadd__(x))()
-    assert not state.requires_grad and state.tolist() == [0, 0]
-
-
-def test_a_step_of_a_scan_may_update_its_carry(x, differentiate):
-    def running(x):
-        def step(total, row):
-            total += row * x
-            return total, total
-
-        return tl.scan(step, x, np.ones((4, 2), np.float32))[1] + x
-
-    value, gradient = differentiate(running, [1.0, 2.0])
-    assert (value[:, 0].tolist(), gradient.tolist()) == ([3, 4, 5, 6], [18, 18])
+    assert (first.tolist(), total.tolist()) == ([0, 2], [0, 3])
 
 
 def test_other_writes_name_the_remedy(x):

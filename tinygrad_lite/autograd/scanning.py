@@ -97,9 +97,7 @@ def _unpaired(tree: Any) -> Any:
 def _carried(value: Value) -> Value:
     """A Python float stays one, so that it takes on the precision of what it meets."""
     if isinstance(value, Tensor):
-        copy = wrap(read(value), value._node)  # The step may update it in place.
-        copy._logits = value._logits if value._logits and value._logits.kind != LOST else None
-        return copy
+        return value if value._logits and value._logits.kind != LOST else wrap(read(value), value._node)
     if value is None or type(value) is float or (isinstance(value, Operand) and value._is_number()):
         return value
     return as_tensor(value)

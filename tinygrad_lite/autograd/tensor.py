@@ -19,8 +19,8 @@ from tinygrad_lite.autograd.operands import (
     narrowed,
     own_array,
 )
-from tinygrad_lite.errors import ShapeError, TraceError, user_line
-from tinygrad_lite.ops import activations, arithmetic, logic, products, rounding
+from tinygrad_lite.errors import ShapeError
+from tinygrad_lite.ops import activations, arithmetic
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value
 from tinygrad_lite.state import Cell, active_tracer, read, write
 
@@ -39,7 +39,7 @@ class _UsedLogits(Logits):
 
 
 def _augmented(operator: Callable[[Any, Any], Any]) -> Callable[[Tensor, Value], Tensor]:
-    """`tensor += other`, which every name for the Tensor sees, as in NumPy. Recorded graphs keep the old values."""
+    """`tensor += other`, which overwrites a leaf under `no_grad` and otherwise makes a new Tensor."""
 
     def method(self: Tensor, other: Value) -> Tensor:
         if self._is_leaf and not recording.get():
@@ -47,11 +47,7 @@ def _augmented(operator: Callable[[Any, Any], Any]) -> Callable[[Tensor, Value],
         if self._is_leaf and self.requires_grad:
             raise RuntimeError("A leaf that requires a gradient can only be updated in place under tl.no_grad().")
         result: Tensor = operator(self, other)
-        is_scalar = not (self.shape or self._is_leaf)  # NumPy's scalars are immutable.
-        fits = result.shape == self.shape and result.dtype.kind == self.dtype.kind
-        if is_scalar or not fits or (self.requires_grad and not recording.get()):
-            return result
-        return self._replace(arithmetic.astype(result, self.dtype))
+        return result
 
     return method
 
@@ -179,21 +175,6 @@ class Tensor(Conversions):
         self._become_leaf()
         return self
 
-    def _replace(self, other: Tensor) -> Self:
-        """Take over the values and the history of a Tensor of the same shape and dtype."""
-        if self._is_leaf and other._node is None:
-            return self.assign(other)
-        tracer = active_tracer.get()
-        is_local = tracer is None or tracer is self._birthplace
-        if not is_local and (self._node or other._node):
-            raise TraceError(
-                "Compiled code cannot give a new history to a Tensor that it did not make. "
-                f"Write `x = x + y`, not `x += y`.\n  at {user_line()}"
-            )
-        write(self, read(other))
-        self._node, self._logits, self._is_leaf = other._node, other._logits if is_local else None, False
-        return self
-
     def _become_leaf(self) -> None:
         self._is_leaf, self._logits = True, None
         self._gradient = self._gradient or Cell()
@@ -286,14 +267,6 @@ class Tensor(Conversions):
     __imul__ = _augmented(arithmetic.multiply)
     __itruediv__ = _augmented(arithmetic.divide)
     __ipow__ = _augmented(arithmetic.power)
-    __imod__ = _augmented(rounding.remainder)
-    __ifloordiv__ = _augmented(rounding.floor_divide)
-    __imatmul__ = _augmented(products.matmul)
-    __iand__ = _augmented(logic.bitwise_and)
-    __ior__ = _augmented(logic.bitwise_or)
-    __ixor__ = _augmented(logic.bitwise_xor)
-    __ilshift__ = _augmented(logic.left_shift)
-    __irshift__ = _augmented(logic.right_shift)
     relu = activations.relu
     sigmoid = activations.sigmoid
     softmax = activations.softmax

@@ -58,7 +58,7 @@ stop_gradient = Primitive("stop_gradient", lambda x: x, definition=lambda x: x)
 
 @implements(np.astype)
 def astype(x: Value, dtype: DTypeLike, /, *, copy: bool = True) -> Value:
-    """`x` in another dtype. Arrays never change in place, so `copy` makes no difference."""
+    """`x` in another dtype. Values never change in place, so `copy` makes no difference."""
     x, dtype = as_array(x), np.dtype(dtype)
     return x if x.dtype == dtype else cast(x, dtype=dtype)
 

@@ -116,8 +116,7 @@ class ArrayMethods(Operand):
         if "out" in options and options["out"] is None:
             del options["out"]
         try:
-            result = override(*arguments, **options)
-            return +self if result is self else result  # Or `+=` on the result would change the argument too.
+            return override(*arguments, **options)
         except ForeignOperandError:  # It has rules for ufuncs only, so NumPy's other functions convert it.
             arguments, options = trees.map_leaves(_converted, (arguments, options))
             return override(*arguments, **options)
