@@ -149,6 +149,22 @@ def test_relu_after_a_product_has_no_negative_zero():
     np.testing.assert_array_equal(found, [[np.inf] * 2, [np.inf] * 2, [np.nan] * 2])
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint64])
+@pytest.mark.parametrize("mode", ["wrap", "clip"])
+def test_take_brings_indices_of_any_dtype_into_range(mode, dtype):
+    table, indices = np.arange(300.0), np.array([0, 7, 127, -1, -128]).astype(dtype)
+    expected = np.take(table, indices, mode=mode)
+    np.testing.assert_array_equal(tl.jit(lambda *both: np.take(*both, mode=mode))(table, indices), expected)
+    np.testing.assert_array_equal(np.take(tl.Tensor(table), indices, mode=mode).numpy(), expected)
+
+
+def test_traced_arrays_promote_as_numpy_does():
+    x, whole = np.ones(2, np.float32), np.array([2**24 + 1, 0])
+    for function in (lambda x, whole: np.concatenate([x, whole]), lambda x, whole: np.stack([x, x]) @ whole):
+        np.testing.assert_array_equal(tl.jit(function)(x, whole), function(x, whole), strict=True)
+    assert tl.jit(lambda x, k: np.result_type(x, k))(tl.Tensor(x), 0.5) == np.float32
+
+
 def test_the_floating_point_mode_is_restored():
     tl.jit(lambda x: x * x)(np.ones(3))
     assert np.float32(1e-30) * np.float32(1e-10) > 0

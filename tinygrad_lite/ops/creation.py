@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lite.ops.arithmetic import astype
-from tinygrad_lite.ops.primitive import Operand, Shape, Value, as_array, implements
+from tinygrad_lite.ops.primitive import Operand, Shape, Value, implements
 from tinygrad_lite.ops.shapes import broadcast_to, shape_only
 
 
@@ -27,7 +27,8 @@ def size(a: Value, axis: int | Shape | None = None) -> int:
 
 @implements(np.result_type)
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
-    return np.result_type(*[as_array(each).dtype if isinstance(each, Operand) else each for each in arrays_and_dtypes])
+    samples = [0.0 if isinstance(each, Operand) and each._is_number() else each for each in arrays_and_dtypes]
+    return np.result_type(*[each.dtype if isinstance(each, Operand) else each for each in samples])
 
 
 @implements(np.full_like)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinygrad_lite.ops.arithmetic import absolute, as_inexact, maximum, minimum, positive, where
+from tinygrad_lite.ops.arithmetic import absolute, as_inexact, astype, maximum, minimum, positive, where
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Value, as_array, implements
 from tinygrad_lite.ops.shapes import as_arrays
@@ -19,8 +19,10 @@ def clip(a: Value, a_min: Value = None, a_max: Value = None, *, min: Value = Non
     if a.dtype.kind in "iu":  # A bound that the dtype cannot hold is never reached.
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
-    raised = positive(a) if low is None else maximum(a, low)
-    return raised if high is None else minimum(raised, high)
+    raised = (
+        positive(a) if low is None else maximum(low, a)
+    )  # Of equal zeros the second wins, and NumPy keeps that of `a`.
+    return raised if high is None else minimum(high, raised)
 
 
 @implements(np.fabs)
@@ -73,4 +75,5 @@ def bounded(indices: Value, extent: int, mode: str) -> Value:
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")
     if mode == "raise":
         return indices
+    indices = astype(indices, np.intp)  # As in NumPy. A narrow dtype could not hold the extent.
     return indices % extent if mode == "wrap" else clip(indices, 0, extent - 1)

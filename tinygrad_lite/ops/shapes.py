@@ -64,6 +64,8 @@ def as_arrays(*values: Value) -> list[Value]:
     firm = {array.dtype for value, array in zip(values, arrays, strict=True) if _insists_on_dtype(value, array)}
     if np.dtype(np.float32) not in firm or np.dtype(np.float64) in firm:
         return arrays
+    if max(getattr(value, "_priority", 0) for value in values) == 1 and np.result_type(*firm) != np.float32:
+        return arrays  # Traced arrays without a Tensor stand for NumPy's, which integer arrays do widen.
     return [astype(array, np.float32) if array.dtype.kind in "iuf" else array for array in arrays]
 
 
