@@ -144,6 +144,25 @@ def test_a_test_of_type_has_its_eager_answer(make):
     assert tl.jit(lambda k: answers(make(k)))(0.5) == answers(make(0.5))
 
 
+def test_type_sees_the_float_itself():
+    scaled = tl.jit(lambda x, k: x * k if type(k) is float else x)
+    with pytest.warns(RuntimeWarning, match="isinstance"):
+        assert [scaled(np.ones(1), k)[0] for k in (0.5, 3.0, 0.5)] == [0.5, 3, 0.5]
+
+
+def test_type_is_refused_for_a_number_that_only_compiled_code_has():
+    weight = nn.Parameter(np.ones(1))
+    optimizer = optim.SGD([weight], lambda t: 0.1 if type(t) is float else 1.0)
+    with pytest.raises(tl.TraceError, match="Use isinstance"):
+        tl.jit(lambda: (weight.sum().backward(), optimizer.step()))()
+
+
+def test_an_array_without_axes_is_no_scalar():
+    compiled = tl.jit(lambda x: answers(x))
+    for x in (np.array(0.5), np.float64(0.5)):
+        assert compiled(x) == answers(x)
+
+
 def test_a_float_does_not_pass_for_an_array():
     def function(k):
         found = [hasattr(k, name) for name in ("shape", "dtype", "ndim", "__len__", "__iter__", "real", "is_integer")]

@@ -36,7 +36,7 @@ def custom_gradient(function: Callable[..., tuple[Any, Backward]]) -> Callable[.
     Tensor(12.)
     """
     name = getattr(function, "__name__", type(function).__name__)
-    label = f"custom {name}"  # The compiler knows primitives by name, and the user's may be "sum" or "matmul".
+    label = f"custom {name}"
     gradient = Primitive(f"{label} backward", _backward, joint_derivative=_no_higher_derivative, listed=False)
     primitive = Primitive(label, _forward, joint_derivative=functools.partial(_derivative, gradient), listed=False)
 

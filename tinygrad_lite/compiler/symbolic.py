@@ -82,7 +82,7 @@ class Symbolic(ArrayMethods):
         return self._eager_type() if is_called_by_user() else type(self)
 
     def _eager_type(self) -> type:
-        return np.ndarray if self.shape else self.dtype.type
+        return np.ndarray if self.shape or self.is_callers else self.dtype.type
 
     def detach(self) -> Symbolic:
         """The same values, as for a Tensor without a graph."""

@@ -42,7 +42,7 @@ def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], tensors_a
             key.append((Tensor, leaf.shape, leaf.dtype, leaf._node is None, is_leaf(leaf), logits and logits.kind))
         else:
             inputs.append(leaf)
-            key.append(float if type(leaf) is float else (leaf.shape, leaf.dtype))
+            key.append(float if type(leaf) is float else (leaf.shape, leaf.dtype, isinstance(leaf, np.generic)))
     return Call(tuple(key), inputs, leaves, structure)
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lite.compiler.number import Number
 from tinygrad_lite.errors import Line, TraceError
 from tinygrad_lite.jit import trust
 from tinygrad_lite.jit.bytecode import Access, Use, accesses, literal_argument
@@ -22,6 +23,10 @@ from tinygrad_lite.jit.reach import Reach
 
 _monitoring = sys.monitoring
 _SEEDED = random.Random, np.random.default_rng, np.random.RandomState
+
+
+class TypeAsked(TraceError):
+    """`type()` is given a traced number. Unlike `isinstance`, it cannot be made to see a float."""
 
 
 class _Frame(enum.Enum):
@@ -109,6 +114,8 @@ class Observer:
                 "Compiled code cannot read a clock or make an unseeded generator. Pass the value as an argument, or "
                 f"draw from tl.random.\n  at {self.guard.line}"
             )
+        if function is type and type(first) is Number:
+            raise TypeAsked(f"type() cannot tell what a traced number is. Use isinstance.\n  at {self.guard.line}")
         if type(function) in trust.ROUTINES and function.__name__ in trust.REFLECTIVE:
             self._reflect(function.__name__, first, literal_argument(frame.f_code, offset))
 

@@ -20,7 +20,7 @@ from tinygrad_lite.compiler.symbolic import Symbolic
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.jit.arguments import Call, is_input
 from tinygrad_lite.jit.guard import Guard
-from tinygrad_lite.jit.observer import Observer
+from tinygrad_lite.jit.observer import Observer, TypeAsked
 from tinygrad_lite.jit.trust import IMMUTABLE
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import Cell, peek, read, tracing
@@ -78,7 +78,15 @@ def checked_trace(
 
     def attempt() -> _Attempt:
         attempts.append(_Attempt(function, call, _Tracer(tensors_are_state, recorder())))
-        return attempts[-1].run()
+        try:
+            return attempts[-1].run()
+        except TypeAsked:
+            if is_repeated or float not in map(type, call.leaves):
+                raise
+        attempts.pop().guard.undo()
+        attempts.append(_Attempt(function, call, _Tracer(tensors_are_state, recorder(), traces_floats=False)))
+        attempts[-1].run().guard.distrust("a float argument, since type() is used in place of isinstance")
+        return attempts[-1]
 
     try:
         chosen = _settled(attempt, is_repeated)
@@ -147,8 +155,8 @@ class _Attempt:
 class _Tracer:
     """Stands in for every cell that the function touches."""
 
-    def __init__(self, tensors_are_state: bool, recorder: Recorder) -> None:
-        self.tensors_are_state = tensors_are_state
+    def __init__(self, tensors_are_state: bool, recorder: Recorder, traces_floats: bool = True) -> None:
+        self.tensors_are_state, self._traces_floats = tensors_are_state, traces_floats
         self._recorder = recorder
         self._values: dict[Cell, Value] = {}
         self._inputs: dict[Cell, Node] = {}
@@ -238,8 +246,8 @@ class _Tracer:
             return leaf
         value = self._recorder.handle(next_input(), weak=type(leaf) is float)
         if not isinstance(leaf, Tensor):
-            value.is_callers = not value.weak
-            return value
+            value.is_callers = isinstance(leaf, np.ndarray)
+            return leaf if value.weak and not self._traces_floats else value
         tensor = Tensor(value) if is_leaf(leaf) else wrap(value, None if leaf._node is None else UNRECORDED)
         if leaf._logits is not None:
             tensor._logits = Logits(leaf._logits.kind, wrap(self._recorder.handle(next_input()), tensor._node))
