@@ -188,3 +188,11 @@ def test_sequential_is_indexed_sliced_and_extended():
     model[2] = nn.Dense(4, 5)
     model.append(tl.softmax)
     assert (len(model), model(X).shape) == (4, (6, 5))
+
+
+def test_loading_refuses_a_weight_that_would_become_infinite():
+    model = nn.Dense(1, 1)
+    with pytest.raises(ValueError, match="weight has values beyond the model's float32"):
+        model.load_state_dict({"weight": np.array([[1e39]]), "bias": np.zeros(1)})
+    model.load_state_dict({"weight": np.array([[1e38]]), "bias": np.array([-np.inf])})
+    assert model.bias.item() == -np.inf

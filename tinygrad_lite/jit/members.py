@@ -49,7 +49,8 @@ def implicit_members(kind: type) -> Iterator[tuple[type, str, Any]]:
     for base in python_bases(kind):
         for key, member in list(vars(base).items()):
             is_hook = key.startswith("__") and (callable(member) or is_descriptor(member) or "array" in key)
-            if (is_hook or key in trusted_names(kind)) and type(member) not in trust.SLOTS:
+            is_cached = key == "__subclasshook__"  # `abc` asks it once for each class, in eager code too.
+            if (is_hook or key in trusted_names(kind)) and type(member) not in trust.SLOTS and not is_cached:
                 yield base if key in hidden else kind, key, member
             hidden.add(key)
 

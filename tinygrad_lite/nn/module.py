@@ -246,6 +246,8 @@ def _matched(tensors: list[tuple[str, Tensor]], state: Mapping[str, Any]) -> lis
                 problems.append(f"{name} has shape {value.shape}, but the model's is {tensor.shape}")
             elif not np.can_cast(value.dtype, tensor.dtype, "same_kind"):
                 problems.append(f"{name} is {value.dtype}, but the model's is {tensor.dtype}")
+            elif _overflows(value, tensor.dtype):
+                problems.append(f"{name} has values beyond the model's {tensor.dtype}; call model.astype(np.float64)")
             elif tensor in values and not np.array_equal(values[tensor], value, equal_nan=True):
                 problems.append(f"{name} differs from the weight that it is tied to")
             values[tensor] = value
@@ -253,3 +255,8 @@ def _matched(tensors: list[tuple[str, Tensor]], state: Mapping[str, Any]) -> lis
     if problems:
         raise ValueError(f"These weights are from a different model: {'; '.join(problems)}.")
     return list(values.items())
+
+
+def _overflows(value: NDArray[Any], dtype: np.dtype[Any]) -> bool:
+    with np.errstate(over="ignore"):
+        return value.itemsize > dtype.itemsize and bool(np.any(np.isinf(value.astype(dtype)) & np.isfinite(value)))

@@ -27,8 +27,10 @@ def size(a: Value, axis: int | Shape | None = None) -> int:
 
 @implements(np.result_type)
 def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
-    samples = [0.0 if isinstance(each, Operand) and each._is_number() else each for each in arrays_and_dtypes]
-    return np.result_type(*[each.dtype if isinstance(each, Operand) else each for each in samples])
+    def sample(each: Any) -> Any:
+        return 0.0 if each._is_number() else each.dtype
+
+    return np.result_type(*[sample(each) if isinstance(each, Operand) else each for each in arrays_and_dtypes])
 
 
 @implements(np.full_like)

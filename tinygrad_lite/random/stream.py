@@ -40,7 +40,7 @@ def seed(n: int) -> None:
 
 def starting_point(seed: int) -> Value:
     """The value of `counter` for a seed."""
-    return _scramble(np.array([operator.index(seed) % 2**64], np.uint64))
+    return scramble(np.array([operator.index(seed) % 2**64], np.uint64))
 
 
 def numpy_generator() -> np.random.Generator:
@@ -56,7 +56,7 @@ def next_bits(shape: Shape) -> Value:
     width = shape[-1] if shape else 1
     rows = np.arange(math.prod(shape[:-1]), dtype=np.uint64) * (width * _STRIDE % 2**64)
     columns = np.arange(1, width + 1, dtype=np.uint64) * _STRIDE
-    return _scramble((start + rows).reshape(*shape[:-1], 1) + columns).reshape(shape)
+    return scramble((start + rows).reshape(*shape[:-1], 1) + columns).reshape(shape)
 
 
 def fractions(shape: Shape, dtype: DTypeLike) -> Value:
@@ -96,7 +96,7 @@ def _digits(dtype: Any) -> int:
     return int(np.finfo(dtype).nmant) + 1
 
 
-def _scramble(bits: Value) -> Value:
+def scramble(bits: Value) -> Value:
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return bits ^ (bits >> 31)
@@ -113,7 +113,7 @@ def _split_stream() -> None:
     The parent's stream stays as it is, and so does `origin`: all hold out the same rows for validation.
     """
     position = peek(counter)
-    store(counter, _scramble(_scramble(position) + _forks[position.item()]))
+    store(counter, scramble(scramble(position) + _forks[position.item()]))
     _fork_lock.release()
 
 

@@ -118,13 +118,13 @@ def _hashes(tables: list[Table], seed: int, copies: int) -> Array:
             with np.errstate(over="ignore"):
                 values = np.add(block, 0, dtype=np.float32)  # Adding 0 makes -0.0 the same as 0.0.
             sums = np.einsum("ij,j->i", values.reshape(len(block), width).view(np.uint32), keys[1:])
-            hashes[start : start + len(block)] += stream._scramble(sums + keys[0])
+            hashes[start : start + len(block)] += stream.scramble(sums + keys[0])
     ordered = np.sort(hashes)
     if (ordered[copies:] == ordered[:-copies]).any():
         order = np.argsort(hashes, kind="stable")
         number = np.arange(len(hashes)) - np.searchsorted(ordered, ordered)
         extra = number >= copies
-        hashes[order[extra]] = stream._scramble(ordered[extra] + number[extra].astype(np.uint64))
+        hashes[order[extra]] = stream.scramble(ordered[extra] + number[extra].astype(np.uint64))
     return hashes
 
 
