@@ -49,11 +49,15 @@ def test_compiled_code_calls_it_with_each_new_value():
 def test_compiled_code_refuses_a_function_that_draws_its_own_random_numbers():
     @tl.custom_gradient
     def noisy(x):
-        factor = np.random.default_rng().random()
+        factor = np.random.default_rng().random() if x > 0 else 1.0
         return factor * x, lambda g: factor * g
 
+    slope = tl.jit(tl.grad(noisy))
+    with pytest.raises(tl.TraceError, match="unseeded generator"):
+        slope(1.0)
+    assert slope(-1.0) == 1  # This trace meets no draw.
     with pytest.raises(RuntimeError, match="two values for one input"):
-        tl.jit(tl.grad(noisy))(1.0)
+        slope(1.0)
 
 
 def test_it_may_have_the_name_of_one_of_ours(differentiate):

@@ -37,7 +37,8 @@ def test_anomaly_detection_is_not_inherited(w):
 
 
 def test_a_trace_is_not_inherited(w):
-    assert tl.jit(lambda x: x * in_thread_that_inherits(w.item))(2.0) == 6
+    with pytest.warns(RuntimeWarning, match="tracing at every call"):  # No guard can follow another thread.
+        assert tl.jit(lambda x: x * in_thread_that_inherits(w.item))(2.0) == 6
 
 
 def test_no_grad_in_one_task_leaves_the_others_alone(w):

@@ -126,6 +126,7 @@ COLUMNS = {
 
 @pytest.mark.parametrize("mode", [lambda f: f, tl.jit], ids=["eager", "compiled"])
 @pytest.mark.parametrize("kind", COLUMNS)
+@pytest.mark.filterwarnings("ignore:tl.jit is tracing at every call")  # A column in a closure is opaque.
 def test_a_column_of_another_library_acts_as_its_array(kind, mode, x):
     column = COLUMNS[kind]([3.0, 4.0])
 
