@@ -7,7 +7,7 @@ from tinygrad_lite.autograd.modes import detect_anomaly, no_grad
 from tinygrad_lite.autograd.scanning import scan
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
-from tinygrad_lite.compiler.threads import get_num_threads, set_num_threads
+from tinygrad_lite.compiler.runtime.threads import get_num_threads, set_num_threads
 from tinygrad_lite.errors import CheckpointError, DivergenceError, RangeError, ShapeError, TraceError
 from tinygrad_lite.export.exporting import export_onnx
 from tinygrad_lite.functions import *  # noqa: F403

@@ -9,7 +9,7 @@ from benchmarks.jobs import EPOCHS
 from tinygrad_lite import losses, nn, optim
 
 if "BENCHMARK_AVX2" in os.environ:
-    target = importlib.import_module("tinygrad_lite.compiler.target")
+    target = importlib.import_module("tinygrad_lite.compiler.ir.target")
     target.host = functools.partial(target.host()._replace, cpu="haswell", features="+avx2,+fma")
 
 

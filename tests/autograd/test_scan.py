@@ -3,7 +3,7 @@ import pytest
 
 import tinygrad_lite as tl
 from tinygrad_lite import losses, nn, optim, trees
-from tinygrad_lite.compiler import target
+from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.testing import gradcheck
 
 RNG = np.random.default_rng(0)

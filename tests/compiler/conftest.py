@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from tinygrad_lite.compiler import target
+from tinygrad_lite.compiler.ir import target
 
 SUBSETS = {"avx2": ("haswell", "+avx2,+fma"), "baseline": ("x86-64", "")}
 

@@ -6,22 +6,15 @@ import mmap
 
 import numpy as np
 
-from tinygrad_lite.compiler import (
-    costs,
-    lookups,
-    lowering,
-    memory,
-    packing,
-    program,
-    run,
-    sharing,
-    strands,
-    sums,
-    target,
-    tiling,
-)
+from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.codegen import reductions
-from tinygrad_lite.compiler.kernels import unnested
+from tinygrad_lite.compiler.ir import target
+from tinygrad_lite.compiler.ir.steps import walk
+from tinygrad_lite.compiler.lower import lowering
+from tinygrad_lite.compiler.parallel import sharing, strands, sums
+from tinygrad_lite.compiler.passes import costs, memory, packing, tiling
+from tinygrad_lite.compiler.runtime import executor
+from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.jit import executable
 
 PAGE = mmap.PAGESIZE
@@ -29,14 +22,14 @@ PAGE = mmap.PAGESIZE
 
 def treat_as_large(monkeypatch, cores=2):
     """Share, strand, pack, interleave and add up in blocks at any size."""
-    monkeypatch.setattr(program, "_programs", type(program._programs)())
+    monkeypatch.setattr(pipeline, "_programs", type(pipeline._programs)())
     processor = target.host()._replace(cores=cores)
     for module, name, value in [
         (target, "host", lambda: processor),
         (reductions, "LARGE_FACTOR", 0),
         (lowering, "LARGE_TABLE", 0),
-        (lookups, "FEWEST_PICKS_A_ROW", 0),
-        (run, "_WORTH_DIVIDING", 0),
+        (gathers, "FEWEST_PICKS_A_ROW", 0),
+        (executor, "_WORTH_DIVIDING", 0),
         (sharing, "_HANDOVER", 0),
         (sharing, "_CROSSING", 0),
         (sharing, "_SMALLEST_PART", 1),
@@ -64,7 +57,7 @@ def fence(monkeypatch, at_end):
         return math.ceil(size / PAGE) * PAGE
 
     def plan(steps, divisions):
-        buffers = {b: None for step in unnested(steps) for b in step.reads + step.writes if b.slot is None}
+        buffers = {b: None for step in walk(steps) for b in step.reads + step.writes if b.slot is None}
         offsets, fences = {}, [0]
         for buffer in buffers:
             offsets[buffer] = []
@@ -89,7 +82,7 @@ def fence(monkeypatch, at_end):
         block = fenced(pages(size) + 2 * PAGE, [0, PAGE + pages(size)])
         return np.ndarray(shape, dtype, block, PAGE + at_end * (pages(size) - size), order=order)
 
-    monkeypatch.setattr(program, "_programs", type(program._programs)())
+    monkeypatch.setattr(pipeline, "_programs", type(pipeline._programs)())
     monkeypatch.setattr(memory, "plan", plan)
     monkeypatch.setattr(memory, "allocate", lambda shape, dtype: fenced(shape[0], fences_by_size[shape[0]]))
     monkeypatch.setattr(executable, "allocate", allocate)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
-from tinygrad_lite.compiler import target
 from tinygrad_lite.compiler.codegen.approximations import LARGEST_ANGLE
 from tinygrad_lite.compiler.codegen.elementwise import LIBRARY, is_native
+from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.ops.primitive import PRIMITIVES
 
 DTYPES = [np.bool_, np.int8, np.uint8, np.int32, np.int64, np.uint64, np.float32, np.float64]

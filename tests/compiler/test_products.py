@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import tinygrad_lite as tl
 from tests.compiler.programs import random_array
-from tinygrad_lite.compiler.costs import product_tile
+from tinygrad_lite.compiler.passes.costs import matmul_tile
 
 extents = st.integers(0, 20) | st.integers(21, 150)
 
@@ -43,7 +43,7 @@ def test_long_float32_sums_do_not_drift():
 
 @given(st.integers(1, 100), st.integers(1, 100), st.sampled_from([16, 32]))
 def test_a_tile_fits_in_the_registers(rows, vectors, registers):
-    height, width = product_tile(rows, vectors, registers)
+    height, width = matmul_tile(rows, vectors, registers)
     assert 1 <= height <= rows
     assert 1 <= width <= vectors
     assert height * width + width + 1 <= registers

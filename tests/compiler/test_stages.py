@@ -6,15 +6,15 @@ import pytest
 
 import tinygrad_lite as tl
 from tinygrad_lite import losses, nn, optim
-from tinygrad_lite.compiler import memory
 from tinygrad_lite.compiler.codegen import native
 from tinygrad_lite.compiler.codegen.driver import driver_source
-from tinygrad_lite.compiler.fuse import fuse
-from tinygrad_lite.compiler.kernels import HostCall
-from tinygrad_lite.compiler.lower import lower
-from tinygrad_lite.compiler.program import arrange, compile_graph
-from tinygrad_lite.compiler.recorder import Recorder
-from tinygrad_lite.compiler.target import Target, host
+from tinygrad_lite.compiler.ir.steps import HostCall
+from tinygrad_lite.compiler.ir.target import Target, host
+from tinygrad_lite.compiler.lower.control import lower
+from tinygrad_lite.compiler.passes import memory
+from tinygrad_lite.compiler.passes.fusion import fuse
+from tinygrad_lite.compiler.pipeline import arrange, compile_graph
+from tinygrad_lite.compiler.trace.recorder import Recorder
 
 
 def graph_of(function, *shapes):

@@ -9,9 +9,13 @@ import pytest
 import tinygrad_lite as tl
 from tests.compiler import stress
 from tinygrad_lite import losses, nn, optim
-from tinygrad_lite.compiler import lowering, program, target
-from tinygrad_lite.compiler.cuts import Strand, cut
-from tinygrad_lite.compiler.kernels import Repeat, copy, dense, unnested
+from tinygrad_lite.compiler import pipeline
+from tinygrad_lite.compiler.ir import target
+from tinygrad_lite.compiler.ir.buffers import dense
+from tinygrad_lite.compiler.ir.kernels import copy
+from tinygrad_lite.compiler.ir.steps import Parallel, walk
+from tinygrad_lite.compiler.lower import lowering
+from tinygrad_lite.compiler.parallel.cuts import Strand, cut
 from tinygrad_lite.jit.function import Repeated
 
 MODELS = {
@@ -34,11 +38,11 @@ MODELS = {
 def cores(request, monkeypatch):
     processor = target.host()._replace(cores=request.param)
     monkeypatch.setattr(target, "host", lambda: processor)
-    monkeypatch.setattr(program, "_programs", type(program._programs)())
+    monkeypatch.setattr(pipeline, "_programs", type(pipeline._programs)())
 
 
 def compiled_steps():
-    return [step for each in program._programs.values() for step in each.steps]
+    return [step for each in pipeline._programs.values() for step in each.steps]
 
 
 def trained(make, x, y, batch_size, compile):
@@ -55,13 +59,13 @@ def test_training_in_strands_equals_eager_training(name, cores):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(3 * rows, *shape)), rng.integers(5, size=3 * rows)
     np.testing.assert_allclose(trained(make, x, y, rows, True), trained(make, x, y, rows, False), atol=1e-10)
-    assert any(isinstance(step, Repeat) and step.parts > 1 for step in compiled_steps())
+    assert any(isinstance(step, Parallel) for step in compiled_steps())
 
 
 def test_a_batch_goes_forward_and_back_in_one_handover(cores):
     model = nn.MLP([64, 64, 64, 64, 1])
     plan = tl.jit(lambda x: model(x).sum().backward()).plan(np.ones((512, 64), np.float32))
-    assert max(part.count("dot over") for part in plan.split("strands")) == plan.count("dot over") == 10
+    assert max(part.count("dot over") for part in plan.split("shards")) == plan.count("dot over") == 10
 
 
 def test_a_kernel_that_reads_the_rows_of_another_strand_is_left_out():
@@ -79,7 +83,7 @@ def test_rows_of_a_large_table_are_fetched_a_step_ahead(batch_size, cores):
     x, y = rng.normal(size=(6144, 100)), rng.integers(5, size=6144)
     found, expected = (trained(lambda: nn.MLP([100, 32, 5]), x, y, batch_size, mode) for mode in (True, False))
     np.testing.assert_allclose(found, expected, atol=1e-10)
-    assert any(getattr(step, "errand", None) for step in unnested(compiled_steps()))
+    assert any(getattr(step, "prefetch", None) for step in walk(compiled_steps()))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
@@ -93,7 +97,7 @@ def test_looking_ahead_stops_at_the_last_batch(monkeypatch):
     step.repeater(stack[0])([stack])
     picked = table.numpy()[stack.ravel()]
     np.testing.assert_array_equal(total.numpy(), picked.T @ (picked + 1))
-    assert any(getattr(step, "errand", None) for step in unnested(compiled_steps()))
+    assert any(getattr(step, "prefetch", None) for step in walk(compiled_steps()))
 
 
 @pytest.mark.parametrize("flaw", [0, np.inf, np.nan])

@@ -1,5 +1,6 @@
 import math
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -11,8 +12,9 @@ import pytest
 import tinygrad_lite as tl
 from tinygrad_lite import losses, nn, optim
 from tinygrad_lite.compiler import cores
-from tinygrad_lite.compiler.pacing import Pacer
-from tinygrad_lite.compiler.threads import Wish, shard_count, sharding
+from tinygrad_lite.compiler.cores import shard_count, sharding
+from tinygrad_lite.compiler.runtime.autotuning import ThreadTuner
+from tinygrad_lite.compiler.runtime.threads import Wish
 
 SET_UP = """
 import multiprocessing, os, threading, time, warnings
@@ -176,18 +178,18 @@ print(work())
 
 
 def test_the_pacer_keeps_whichever_way_is_quicker_and_follows_a_change():
-    pacer = Pacer()
+    tuner = ThreadTuner()
     for alone_seconds in (2e-4, 0.7e-4, 2e-4):
         alone = 0
         for _ in range(20_000):
-            alone += pacer.phase.is_alone
-            pacer.record(1, alone_seconds if pacer.phase.is_alone else 1e-4)
+            alone += tuner.phase.is_alone
+            tuner.record(1, alone_seconds if tuner.phase.is_alone else 1e-4)
         assert alone > 18_000 if alone_seconds < 1e-4 else alone < 2_000
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN])
 @pytest.mark.parametrize("batch", [8, 128])
-def test_a_recurrent_loop_runs_in_strands_with_the_results_of_eager_code(layer, batch):
+def test_a_recurrent_loop_runs_in_shards_with_the_results_of_eager_code(layer, batch):
     model = layer(5, 37, num_layers=2, bidirectional=True).astype(np.float64)
     x = np.random.default_rng(0).normal(size=(batch, 120 if batch < 100 else 12, 5))
 
@@ -197,7 +199,7 @@ def test_a_recurrent_loop_runs_in_strands_with_the_results_of_eager_code(layer, 
         return np.concatenate([parameter.grad for parameter in model.parameters()], axis=None)
 
     compiled, expected = tl.jit(gradients), gradients(x).numpy()
-    assert compiled.plan(x).count(" times, in ") == 8
+    assert len(re.findall(r"parallel in .*\n +repeat", compiled.plan(x))) == 8
     for count in (1, 2, 3):
         tl.set_num_threads(count)
         np.testing.assert_allclose(compiled(x).numpy(), expected, rtol=1e-9, atol=1e-9)

@@ -13,8 +13,8 @@ from tinygrad_lite.export.recorder import ExportRecorder
 from tinygrad_lite.ops.arithmetic import stop_gradient
 from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.checks import require
-from tinygrad_lite.ops.convolution import correlation, sliding_product
-from tinygrad_lite.ops.gates import lstm_step
+from tinygrad_lite.ops.convolution import correlation, valid_correlation
+from tinygrad_lite.ops.lstm import lstm_step
 from tinygrad_lite.ops.primitive import PRIMITIVES, Primitive
 from tinygrad_lite.ops.products import affine
 from tinygrad_lite.ops.scans import product_of_others
@@ -76,7 +76,7 @@ CASES = {
     **dict.fromkeys(["gate", "remember", "recall"], lambda x: lstm_step(x, x[..., :1])),
     "det": lambda x: np.linalg.det(x[..., :3]),
     "correlation": lambda x: correlation(x[:, None], KERNEL, stride=(2,), dilation=(1,), padding=((2, 1),)),
-    "sliding_product": lambda x: sliding_product(x[:, None], KERNEL, stride=(1,), dilation=(2,)),
+    "sliding_product": lambda x: valid_correlation(x[:, None], KERNEL, stride=(1,), dilation=(2,)),
 }
 
 

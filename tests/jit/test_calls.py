@@ -13,7 +13,7 @@ import pytest
 
 import tinygrad_lite as tl
 from tinygrad_lite import losses, nn, optim
-from tinygrad_lite.compiler import program
+from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.codegen import native
 from tinygrad_lite.jit import function as compiling
 from tinygrad_lite.jit import trace
@@ -100,8 +100,8 @@ def test_a_weight_does_not_follow_its_source_array():
 
 
 def test_machine_code_is_freed_with_its_last_version(monkeypatch):
-    monkeypatch.setattr(program, "CACHED_PROGRAMS", 1)
-    monkeypatch.setattr(program, "_programs", collections.OrderedDict())
+    monkeypatch.setattr(pipeline, "CACHED_PROGRAMS", 1)
+    monkeypatch.setattr(pipeline, "_programs", collections.OrderedDict())
     monkeypatch.setattr(native, "_functions", weakref.WeakValueDictionary())
     monkeypatch.setattr(compiling, "KEPT_CALLS", 2)
     double, libraries = tl.jit(lambda x: 2 * x), weakref.WeakSet()

@@ -7,7 +7,7 @@ from scipy import special
 
 import tinygrad_lite as tl
 from tests.ops.table import FLAG, POSITIVE, Case, an_axis, each, one_of, some_axes
-from tinygrad_lite.ops.gates import lstm_step
+from tinygrad_lite.ops.lstm import lstm_step
 
 
 def operator_cases(name, **settings):

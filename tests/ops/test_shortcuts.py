@@ -6,7 +6,7 @@ import pytest
 import tinygrad_lite as tl
 from tinygrad_lite.ops import blas
 from tinygrad_lite.ops.chain_rule import chain, chain_over
-from tinygrad_lite.ops.gates import lstm_step
+from tinygrad_lite.ops.lstm import lstm_step
 from tinygrad_lite.ops.products import affine
 from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.testing import gradcheck

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import tinygrad_lite as tl
-from tinygrad_lite.compiler import program
+from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.sklearn import MLPClassifier, MLPRegressor
 from tinygrad_lite.sklearn.descent import Descent
 
@@ -35,8 +35,8 @@ def regressor(**settings):
 @pytest.fixture
 def programs(monkeypatch):
     """Gets an entry for each program that is compiled."""
-    made, make = [], program.Program
-    monkeypatch.setattr(program, "Program", lambda *arguments: made.append(arguments) or make(*arguments))
+    made, make = [], pipeline.Program
+    monkeypatch.setattr(pipeline, "Program", lambda *arguments: made.append(arguments) or make(*arguments))
     return made
 
 

@@ -17,8 +17,8 @@ from tinygrad_lite.ops.primitive import Primitive, Value
 from tinygrad_lite.state import Mode
 
 # The operations that choose among values, and so can leave a bad one behind on purpose.
-_CHOOSERS = {arithmetic.select, chain_rule.chained, chain_rule.chain_over, arithmetic.maximum, arithmetic.minimum}
-_CHOOSERS |= {arithmetic.discard, indexing.sliced, indexing.gather, reductions.largest, reductions.smallest}
+_CHOOSERS = {arithmetic.select, chain_rule.chain_p, chain_rule.chain_over, arithmetic.maximum, arithmetic.minimum}
+_CHOOSERS |= {arithmetic.discard, indexing.slice_p, indexing.gather, reductions.max_p, reductions.min_p}
 
 
 class _Fault(NamedTuple):

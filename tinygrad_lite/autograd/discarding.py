@@ -64,8 +64,8 @@ def _for_matrices(g: Value, *values: Value) -> tuple[Value, ...]:
 
 # From the arguments of a primitive's rules to safe ones.
 CLEARERS: dict[Primitive, Callable[..., tuple[Value, ...]]] = {
-    products.matrix_product: _for_matmul,
-    products.affine_map: _for_affine,
+    products.matmul_p: _for_matmul,
+    products.affine_p: _for_affine,
     convolution.correlation: _for_correlation,
-    **dict.fromkeys([linalg.solved, linalg.inverse, factorizations.cholesky_factor], _for_matrices),
+    **dict.fromkeys([linalg.solve_p, linalg.inv_p, factorizations.cholesky_p], _for_matrices),
 }

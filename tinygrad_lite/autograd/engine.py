@@ -8,10 +8,10 @@ from tinygrad_lite.autograd.discarding import CLEARERS, DISCARDING
 from tinygrad_lite.autograd.graph import UNRECORDED, Node
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.ops.arithmetic import cast
-from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value
+from tinygrad_lite.ops.primitive import DeferredGradient, Primitive, Shape, Value
 from tinygrad_lite.ops.quiet import quietly
-from tinygrad_lite.ops.reductions import summed
-from tinygrad_lite.ops.shapes import reshaped
+from tinygrad_lite.ops.reductions import sum_p
+from tinygrad_lite.ops.shapes import reshape_p
 
 FREED = (
     "This graph was freed by an earlier backward(). Pass retain_graph=True to that call, "
@@ -46,7 +46,9 @@ def propagate(
     for node in gradients:
         if node.primitive is not None:
             heappush(queue, (node.age, node))
-    parts: dict[Node, tuple[Shape, list[Part]]] = {}  # Shares from indexing, which are put together all at once.
+    parts: dict[
+        Node, tuple[Shape, list[DeferredGradient]]
+    ] = {}  # Shares from indexing, which are put together all at once.
     watch = anomaly.BackwardWatch() if detecting_anomalies.get() else None
     while queue:
         # The youngest node has no consumer left, so its gradient is complete.
@@ -78,11 +80,11 @@ def propagate(
             # A value that was used several times gets the sum of its shares.
             earlier = gradients.get(parent)
             if watch:
-                whole = share.assemble([share], operand.shape) if type(share) is Part else share
+                whole = share.assemble([share], operand.shape) if type(share) is DeferredGradient else share
                 watch.check(node, gradient, parent, whole)
             if parent.primitive is not None and parent not in gradients:
                 heappush(queue, (parent.age, parent))
-            if type(share) is Part:
+            if type(share) is DeferredGradient:
                 parts.setdefault(parent, (operand.shape, []))[1].append(share)
                 gradients[parent] = earlier
                 continue
@@ -111,14 +113,14 @@ def _unbroadcast(gradient: Value, operand: Value) -> Value:
     if gradient.shape != shape:
         added = gradient.ndim - len(shape)
         stretched = [added + axis for axis, extent in enumerate(shape) if extent != gradient.shape[added + axis]]
-        gradient = summed(gradient, axes=(*range(added), *stretched), keepdims=False)
+        gradient = sum_p(gradient, axes=(*range(added), *stretched), keepdims=False)
         if stretched:
-            gradient = reshaped(gradient, shape=shape)
+            gradient = reshape_p(gradient, shape=shape)
     return gradient if gradient.dtype == operand.dtype else cast(gradient, dtype=operand.dtype)
 
 
-def _assemble(gradient: Value, shape: Shape, parts: list[Part]) -> Value:
-    kinds: dict[Callable[..., Value], list[Part]] = {}
+def _assemble(gradient: Value, shape: Shape, parts: list[DeferredGradient]) -> Value:
+    kinds: dict[Callable[..., Value], list[DeferredGradient]] = {}
     for part in parts:
         kinds.setdefault(part.assemble, []).append(part)
     for assemble, alike in kinds.items():

@@ -15,7 +15,7 @@ from tinygrad_lite.autograd.operands import FLOAT32, FLOAT64, PYTHON_NUMBERS, ow
 from tinygrad_lite.autograd.singularities import Masks, guarded, singular_leaves
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.ops.arithmetic import cast
-from tinygrad_lite.ops.primitive import Operand, Value, as_array, totals
+from tinygrad_lite.ops.primitive import Operand, Value, as_array, sum_by_key
 from tinygrad_lite.state import read
 
 
@@ -48,7 +48,7 @@ class Linearization:
     def pull(self, cotangents: Sequence[Value]) -> list[Value]:
         """The gradient of each input, given that of each output (None for zero)."""
         lifted = (self._connected and recording.get()) or any(isinstance(each, Tensor) for each in cotangents)
-        seeds = totals(
+        seeds = sum_by_key(
             (root, _as_tensor(cotangent) if lifted else cotangent)
             for root, cotangent in zip(self._roots, cotangents, strict=True)
             if root in self._within and cotangent is not None

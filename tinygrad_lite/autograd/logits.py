@@ -12,16 +12,16 @@ import numpy as np
 
 from tinygrad_lite.ops import arithmetic, exponentials, indexing, products, reductions, shapes
 from tinygrad_lite.ops.activations import softplus
-from tinygrad_lite.ops.chain_rule import chain, chain_over, chained
+from tinygrad_lite.ops.chain_rule import chain, chain_over, chain_p
 from tinygrad_lite.ops.primitive import Primitive, Value
 
 LOST = "lost"
-_MOVING = {arithmetic.cast, indexing.gather, shapes.joined}
+_MOVING = {arithmetic.cast, indexing.gather, shapes.concatenate_p}
 _MIXING = {
-    *(arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.divide, chained, products.matrix_product),
-    *(arithmetic.power, arithmetic.square, arithmetic.sqrt, arithmetic.absolute, indexing.embed),
+    *(arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.divide, chain_p, products.matmul_p),
+    *(arithmetic.power, arithmetic.square, arithmetic.sqrt, arithmetic.absolute, indexing.slice_scatter),
     *(arithmetic.maximum, arithmetic.minimum, arithmetic.select, arithmetic.discard),
-    *(reductions.summed, reductions.averaged, reductions.largest, reductions.smallest),
+    *(reductions.sum_p, reductions.mean_p, reductions.max_p, reductions.min_p),
 }
 _BASES = {exponentials.log: math.e, exponentials.log2: 2, exponentials.log10: 10}
 
@@ -35,7 +35,7 @@ def carried(primitive: Primitive, operands: Sequence[Value], options: dict[str, 
     if result.dtype.kind != "f" or not (moves or primitive in _MIXING):
         return result
     notes = [getattr(each, "_logits", None) for each in operands]
-    moved = notes if primitive is shapes.joined else notes[:1]
+    moved = notes if primitive is shapes.concatenate_p else notes[:1]
     if moves and all(moved) and len(kinds := {note.kind for note in moved if note}) == 1 and kinds != {LOST}:
         logits = [each if note is None else note.values for each, note in zip(operands, notes, strict=True)]
         result._remember_logits(*kinds, primitive(*logits, **options))

@@ -15,7 +15,7 @@ from tinygrad_lite.autograd.graph import Node, ancestry, leaf
 from tinygrad_lite.autograd.operands import PYTHON_NUMBERS
 from tinygrad_lite.autograd.singularities import guarded, singular_leaves
 from tinygrad_lite.autograd.tensor import Tensor, wrap
-from tinygrad_lite.ops.primitive import Part, Primitive, Shape, Value, totals
+from tinygrad_lite.ops.primitive import DeferredGradient, Primitive, Shape, Value, sum_by_key
 from tinygrad_lite.state import Loop, read
 
 # A result of a loop: the number of a final carry, or the key of a stacked value.
@@ -93,7 +93,7 @@ class Body:
 
             seeds = [(after[n], gradient) for n, gradient in carried.items()]
             seeds += [(key[1], gradient) for key, gradient in rows[1].items()]
-            roots = totals(seeds)
+            roots = sum_by_key(seeds)
             singular = singular_leaves(list(roots), lift=lift) if is_recorded else {}
             found: dict[Any, Value] = guarded(engine.propagate(roots, lift=lift, discards=discards), singular)
             earlier = {n: found.get(before[n], _zeros(g)) for n, g in carried.items()}
@@ -142,8 +142,8 @@ def _zeros(like: Value) -> Value:
     return np.broadcast_to(np.zeros((), like.dtype), like.shape)
 
 
-def _by_place(parts: Sequence[Part], shape: Shape) -> dict[Place, Value]:
-    return totals((part.location, part.value) for part in parts)
+def _by_place(parts: Sequence[DeferredGradient], shape: Shape) -> dict[Place, Value]:
+    return sum_by_key((part.location, part.value) for part in parts)
 
 
 def _result(loop: Node | None, place: Place, value: Value) -> Variable:
@@ -161,4 +161,4 @@ _LOOP, _DISCARDING_LOOP = [
 ]
 CLEARERS[_LOOP] = _after_discarding
 DISCARDING.add(_DISCARDING_LOOP)
-_RESULT = Primitive("scan result", id, lambda g, y, loop, place: Part(_by_place, g, place), listed=False)
+_RESULT = Primitive("scan result", id, lambda g, y, loop, place: DeferredGradient(_by_place, g, place), listed=False)

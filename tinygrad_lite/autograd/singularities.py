@@ -23,8 +23,8 @@ from tinygrad_lite.ops import (
     shapes,
     trigonometry,
 )
-from tinygrad_lite.ops.checks import require, required
-from tinygrad_lite.ops.primitive import Part, Primitive, Value
+from tinygrad_lite.ops.checks import require, require_p
+from tinygrad_lite.ops.primitive import DeferredGradient, Primitive, Value
 from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.squares import root_of_squares
 from tinygrad_lite.state import Cell, read
@@ -43,15 +43,22 @@ _ANGLES = {trigonometry.arcsin, trigonometry.arccos, trigonometry.arccosh}
 _SINGULAR = _ROOTS | _ANGLES | {arithmetic.power}
 # These only move and add up elements, so their own rules show what they use.
 _ROUTING = {
-    *(shapes.reshaped, shapes.permuted, shapes.broadcast, shapes.joined, reductions.summed, reductions.averaged),
-    *(indexing.sliced, indexing.gather, indexing.embed, indexing.scatter_add),
+    *(
+        shapes.reshape_p,
+        shapes.transpose_p,
+        shapes.broadcast_p,
+        shapes.concatenate_p,
+        reductions.sum_p,
+        reductions.mean_p,
+    ),
+    *(indexing.slice_p, indexing.gather, indexing.slice_scatter, indexing.scatter_add),
 }
 _SELECTING = {arithmetic.select, arithmetic.discard}
 _STEPPED = {rounding.sign, rounding.floor, rounding.ceil, rounding.trunc, rounding.rint, rounding.floor_divide}
-_SCALING = {arithmetic.multiply, chain_rule.chained, arithmetic.divide}
+_SCALING = {arithmetic.multiply, chain_rule.chain_p, arithmetic.divide}
 _LINEAR = _ROUTING | _SELECTING | {arithmetic.add, arithmetic.subtract, arithmetic.negative, arithmetic.cast}
-_POINTWISE = {required, chain_rule.chained, chain_rule.chain_over, activations.rectified, activations.logistic}
-_POINTWISE |= {activations.soft_rectified, activations.gaussian_gated}
+_POINTWISE = {require_p, chain_rule.chain_p, chain_rule.chain_over, activations.relu_p, activations.sigmoid_p}
+_POINTWISE |= {activations.softplus_p, activations.gelu_p}
 
 
 class SingularityError(RangeError):
@@ -158,23 +165,23 @@ def _used(node: Node, place: int, mask: Value, result: Value, operands: list[Val
         if primitive.joint_derivative is not None:
             return primitive.joint_derivative(*arguments, **node.options)[place] != 0
         share = primitive.derivatives[place](*arguments, **node.options)
-        return (share.assemble([share], operands[place].shape) if type(share) is Part else share) != 0
+        return (share.assemble([share], operands[place].shape) if type(share) is DeferredGradient else share) != 0
     if primitive in _SELECTING:
         return mask & (operands[0] if place == 1 else ~operands[0])
     if primitive in _STEPPED:
         return np.False_
-    if primitive in (reductions.largest, reductions.smallest):
+    if primitive in (reductions.max_p, reductions.min_p):
         x, axes = operands[0], node.options["axes"]
         return reductions.with_kept_axes(mask, x.shape, axes) & (x == reductions.with_kept_axes(result, x.shape, axes))
     if primitive in (arithmetic.maximum, arithmetic.minimum):
         return mask & (operands[place] == result)
-    if primitive is activations.rectified:
+    if primitive is activations.relu_p:
         return mask & (operands[0] >= 0)
     if primitive in _SCALING and node.parents[1 - place] is None:
         return mask & (operands[1 - place] != 0)
     if primitive.kind == "elementwise" or primitive in _POINTWISE:
         return mask
-    if primitive in (products.matrix_product, products.affine_map) and place == 0:
+    if primitive in (products.matmul_p, products.affine_p) and place == 0:
         return np.any(mask, -1, keepdims=True)
     if "axes" in node.options and place == 0:
         axes = node.options["axes"]

@@ -1,11 +1,34 @@
-"""How many threads this process can keep running at full speed. Python counts only its affinity mask."""
+"""How many cores this process can keep busy, and how many its programs are laid out for."""
 
 import ctypes
 import functools
 import math
+import operator
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+
+_shards = ContextVar("shards", default=os.cpu_count() or 1)
+
+
+def shard_count() -> int:
+    """How many cores programs are laid out for: by default the machine's, however many threads then run them.
+
+    It decides where sums are split, and is all that the bits of a result take from the number of cores.
+    """
+    return _shards.get()
+
+
+@contextmanager
+def sharding(count: int) -> Iterator[None]:
+    """Within the block, compiled functions give the bits that they would on a machine with this `shard_count`."""
+    if operator.index(count) < 1:
+        raise ValueError(f"The number of shards must be at least 1, not {count}.")
+    with _shards.set(int(count)):
+        yield
 
 
 def usable_cores() -> int:

@@ -13,7 +13,7 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 from threadpoolctl import ThreadpoolController
 
-from tinygrad_lite.compiler.threads import get_num_threads
+from tinygrad_lite.compiler.runtime.threads import get_num_threads
 
 # Communicators of our own, so that these messages meet neither the user's nor each other.
 world, _failures = MPI.COMM_WORLD.Dup(), MPI.COMM_WORLD.Dup()

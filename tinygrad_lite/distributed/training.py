@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tinygrad_lite.distributed.job import bulk, failing_together, meet, rank, size, world
-from tinygrad_lite.distributed.team import Ranks
+from tinygrad_lite.distributed.strategy import Ranks
 from tinygrad_lite.state import peek
 from tinygrad_lite.training import fit as alone
 from tinygrad_lite.training.data import Arrays, as_data
@@ -17,7 +17,7 @@ from tinygrad_lite.training.files import FilePath
 from tinygrad_lite.training.history import History
 from tinygrad_lite.training.inference import checked_model
 from tinygrad_lite.training.snapshot import Inventory
-from tinygrad_lite.training.team import current_team
+from tinygrad_lite.training.strategy import current_team
 from tinygrad_lite.training.trainer import check_pairing
 
 # The arguments that decide which steps are taken, and so which messages a rank expects.

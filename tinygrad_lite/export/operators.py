@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.graph import ROW, Node
+from tinygrad_lite.compiler.ir.graph import ROW, Node
 from tinygrad_lite.export.terms import Term, apply, checked, constant, reshape, result
 from tinygrad_lite.ops.convolution import Padding
 from tinygrad_lite.ops.indexing import Key

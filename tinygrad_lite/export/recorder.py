@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.graph import DType, Node
-from tinygrad_lite.compiler.inference import Type
-from tinygrad_lite.compiler.recorder import Array, Recorder
-from tinygrad_lite.compiler.symbolic import Symbolic
+from tinygrad_lite.compiler.ir.graph import DType, Node
+from tinygrad_lite.compiler.trace.inference import Type
+from tinygrad_lite.compiler.trace.recorder import Array, Recorder
+from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.export.formulas import FORMULAS_FOR_FLOATS, FORMULAS_FOR_INTEGERS
 from tinygrad_lite.export.operators import ARITHMETIC, CONSTANT, RULES, by_primitive
 from tinygrad_lite.ops.arithmetic import astype, select

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.graph import DType
+from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.errors import Line
 
 # A number, the name of the batch axis, or None for any other extent that changes with the batch.

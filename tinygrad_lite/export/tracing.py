@@ -8,7 +8,7 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import no_grad
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
-from tinygrad_lite.compiler.graph import Node
+from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.errors import ShapeError, TraceError, user_line
 from tinygrad_lite.export.recorder import ExportRecorder
 from tinygrad_lite.export.terms import Term, constant

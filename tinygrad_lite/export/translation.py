@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from tinygrad_lite.compiler.graph import ADVANCE, CARRY, COUNTER, FINAL, INPUT, STACK, Graph, Node
+from tinygrad_lite.compiler.ir.graph import ADVANCE, CARRY, COUNTER, FINAL, INPUT, STACK, Graph, Node
 from tinygrad_lite.errors import TraceError
 from tinygrad_lite.export.operators import RULES
 from tinygrad_lite.export.terms import Term, apply, result

@@ -9,12 +9,13 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.graph import UNRECORDED
 from tinygrad_lite.autograd.tensor import Logits, wrap
-from tinygrad_lite.compiler.kernels import Slot
-from tinygrad_lite.compiler.memory import ALIGNMENT, allocate
-from tinygrad_lite.compiler.plan import timed_plan
-from tinygrad_lite.compiler.program import compile_graph
-from tinygrad_lite.compiler.run import Array, Run
-from tinygrad_lite.compiler.threads import get_num_threads, shard_count
+from tinygrad_lite.compiler.cores import shard_count
+from tinygrad_lite.compiler.ir.buffers import Slot
+from tinygrad_lite.compiler.passes.memory import ALIGNMENT, allocate
+from tinygrad_lite.compiler.pipeline import compile_graph
+from tinygrad_lite.compiler.runtime.executor import Array, Executor
+from tinygrad_lite.compiler.runtime.profile import timed_plan
+from tinygrad_lite.compiler.runtime.threads import get_num_threads
 from tinygrad_lite.jit.arguments import Call, recognizer
 from tinygrad_lite.jit.guard import Guard
 from tinygrad_lite.jit.trace import Result, Trace
@@ -39,7 +40,7 @@ class Executable:
         slots, first_output = self.program.slots, len(trace.graph.inputs)
         self._arguments = range(argument_count)
         self._outputs = range(first_output, len(slots) - len(trace.created))
-        self._run = Run(self.program, [*self._arguments, *self._outputs])
+        self._run = Executor(self.program, [*self._arguments, *self._outputs])
         self._stages: list[Any] = []
         self._large_outputs = [slot for slot in self._outputs if slots[slot].bytes > _SMALL]
         self._recognizer: Any = _UNMADE

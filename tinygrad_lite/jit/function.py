@@ -19,7 +19,7 @@ from tinygrad_lite.jit.arguments import Call, describe_call
 from tinygrad_lite.state import active_tracer
 
 if TYPE_CHECKING:
-    from tinygrad_lite.compiler.workload import Workload
+    from tinygrad_lite.compiler.ir.workload import Workload
     from tinygrad_lite.jit.executable import Executable
     from tinygrad_lite.jit.guard import Guard
 
@@ -169,7 +169,7 @@ class Repeated(Compiled[..., Any]):
 
 def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> Workload:
     """How large a function is for such arguments. It is traced, but not compiled."""
-    from tinygrad_lite.compiler.workload import measure  # noqa: PLC0415
+    from tinygrad_lite.compiler.ir.workload import measure  # noqa: PLC0415
     from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
 
     traced = checked_trace(function, describe_call(example, {}, True), True)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.number import Number
+from tinygrad_lite.compiler.trace.number import Number
 from tinygrad_lite.errors import Line, TraceError
 from tinygrad_lite.jit import trust
 from tinygrad_lite.jit.bytecode import Access, Use, accesses, literal_argument

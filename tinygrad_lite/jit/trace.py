@@ -13,10 +13,10 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.graph import UNRECORDED
 from tinygrad_lite.autograd.tensor import Logits, Tensor, is_leaf, wrap
-from tinygrad_lite.compiler.graph import Graph, Node, hashable, order_of
-from tinygrad_lite.compiler.loop import Loop
-from tinygrad_lite.compiler.recorder import Array, Recorder
-from tinygrad_lite.compiler.symbolic import Symbolic
+from tinygrad_lite.compiler.ir.graph import Graph, Node, hashable, order_of
+from tinygrad_lite.compiler.trace.recorder import Array, Recorder
+from tinygrad_lite.compiler.trace.regions import Loop
+from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.jit.arguments import Call, is_input
 from tinygrad_lite.jit.guard import Guard

@@ -13,7 +13,7 @@ from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.activations import as_floating
 from tinygrad_lite.ops.arithmetic import select
 from tinygrad_lite.ops.convolution import padded, positions, span
-from tinygrad_lite.ops.picking import windows
+from tinygrad_lite.ops.gathers import windows
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.shapes import along
 

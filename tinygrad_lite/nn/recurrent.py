@@ -11,8 +11,8 @@ from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn.layers import Dropout
 from tinygrad_lite.nn.module import Module, Parameter
-from tinygrad_lite.ops.activations import logistic, relu
-from tinygrad_lite.ops.gates import lstm_step
+from tinygrad_lite.ops.activations import relu, sigmoid_p
+from tinygrad_lite.ops.lstm import lstm_step
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.products import affine
 
@@ -154,7 +154,7 @@ class GRU(_Recurrent):
 
     def _step(self, from_input: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
         inputs, hidden = self._gates(from_input), self._gates(affine(state[0], weight, bias))
-        reset, update = logistic(inputs[0] + hidden[0]), logistic(inputs[1] + hidden[1])
+        reset, update = sigmoid_p(inputs[0] + hidden[0]), sigmoid_p(inputs[1] + hidden[1])
         new = np.tanh(inputs[2] + reset * hidden[2])
         return (new + update * (state[0] - new),)
 

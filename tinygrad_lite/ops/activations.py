@@ -11,7 +11,7 @@ from tinygrad_lite.ops.exponentials import exp, expm1, log, log1p
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value, as_array
 from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.shapes import Axes, squeeze
-from tinygrad_lite.ops.special import normal_density, normal_distribution
+from tinygrad_lite.ops.special import normal_cdf, normal_density
 
 
 def _relu(x: Value) -> Value:
@@ -28,9 +28,9 @@ def _softplus(x: Value) -> Value:
 
 
 # These are primitives because the derivatives of their formulas would overflow, or be spoilt by a kink at 0.
-rectified = Primitive("relu", _relu, lambda g, y, x: chain(g, y > 0), definition=_relu)
-logistic = Primitive("sigmoid", _sigmoid, lambda g, y, x: chain(g, y * (1 - y)), definition=_sigmoid)
-soft_rectified = Primitive("softplus", _softplus, lambda g, y, x: chain(g, logistic(x)), definition=_softplus)
+relu_p = Primitive("relu", _relu, lambda g, y, x: chain(g, y > 0), definition=_relu)
+sigmoid_p = Primitive("sigmoid", _sigmoid, lambda g, y, x: chain(g, y * (1 - y)), definition=_sigmoid)
+softplus_p = Primitive("softplus", _softplus, lambda g, y, x: chain(g, sigmoid_p(x)), definition=_softplus)
 
 
 def as_floating(x: Value) -> Value:
@@ -46,7 +46,7 @@ def linear(x: Value) -> Value:
 
 def relu(x: Value) -> Value:
     """max(x, 0), with a gradient of 0 at 0."""
-    return rectified(as_array(x))
+    return relu_p(as_array(x))
 
 
 def leaky_relu(x: Value, negative_slope: float = 0.01) -> Value:
@@ -64,7 +64,7 @@ def elu(x: Value, alpha: float = 1.0) -> Value:
 def sigmoid(x: Value) -> Value:
     """1 / (1 + exp(-x)). The result carries `x`, so that a cross-entropy can work from it."""
     x = as_floating(x)
-    probabilities = logistic(x)
+    probabilities = sigmoid_p(x)
     if isinstance(probabilities, Operand):
         probabilities._remember_logits("sigmoid", x)
     return probabilities
@@ -73,19 +73,19 @@ def sigmoid(x: Value) -> Value:
 def silu(x: Value) -> Value:
     """x * sigmoid(x)."""
     x = as_floating(x)
-    return _gated(x, logistic(x))
+    return _gated(x, sigmoid_p(x))
 
 
 def gelu(x: Value, approximate: str = "none") -> Value:
     """`x` times the standard normal distribution function of `x`, or with "tanh" the usual estimate of that."""
     x = as_floating(x)
     if approximate == "none":
-        return gaussian_gated(x, normal_distribution(x))
+        return gelu_p(x, normal_cdf(x))
     if approximate != "tanh":
         raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
     bounded = np.clip(x, -100, 100)  # Its cube must not overflow.
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
-    return _gated(x, logistic(math.sqrt(8 / math.pi) * bounded * (1 + 0.044715 * bounded**2)))
+    return _gated(x, sigmoid_p(math.sqrt(8 / math.pi) * bounded * (1 + 0.044715 * bounded**2)))
 
 
 @quietly
@@ -98,12 +98,12 @@ def _through_gaussian_gate(g: Value, y: Value, x: Value, gate: Value) -> Value:
 
 
 # The gate comes along only so that it is computed once. With one slope for both, compiled code keeps one array less.
-gaussian_gated = Primitive("gelu", _gated, _through_gaussian_gate, definition=_gated)
+gelu_p = Primitive("gelu", _gated, _through_gaussian_gate, definition=_gated)
 
 
 def softplus(x: Value) -> Value:
     """log(1 + exp(x))."""
-    return soft_rectified(as_floating(x))
+    return softplus_p(as_floating(x))
 
 
 def logsumexp(x: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
@@ -128,13 +128,13 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
 def exponential_shares(x: Value, axis: Axes) -> Value:
     """`softmax` without the logarithm, for results that no loss will see."""
     x = as_floating(x)
-    return shares(x, axes=reductions.as_axes(axis, x.ndim))
+    return softmax_p(x, axes=reductions.as_axes(axis, x.ndim))
 
 
 def log_softmax(x: Value, axis: Axes = -1) -> Value:
     """log(softmax(x)) over `axis`."""
     x = as_floating(x)
-    return log_shares(x, axes=reductions.as_axes(axis, x.ndim))
+    return log_softmax_p(x, axes=reductions.as_axes(axis, x.ndim))
 
 
 def _shares(x: Value, axes: Shape) -> Value:
@@ -148,22 +148,22 @@ def _log_shares(x: Value, axes: Shape) -> Value:
 
 
 def _through_shares(g: Value, y: Value, x: Value, axes: Shape) -> Value:
-    return chain(g - reductions.summed(chain(g, y), axes=axes, keepdims=True), y)
+    return chain(g - reductions.sum_p(chain(g, y), axes=axes, keepdims=True), y)
 
 
 def _through_log_shares(g: Value, y: Value, x: Value, axes: Shape) -> Value:
-    return g - chain(reductions.summed(g, axes=axes, keepdims=True), exp(y))
+    return g - chain(reductions.sum_p(g, axes=axes, keepdims=True), exp(y))
 
 
 # These are primitives because their derivatives need only the result, which saves half the passes over it.
-shares = Primitive("softmax", _shares, _through_shares, definition=_shares)
-log_shares = Primitive("log_softmax", _log_shares, _through_log_shares, definition=_log_shares)
+softmax_p = Primitive("softmax", _shares, _through_shares, definition=_shares)
+log_softmax_p = Primitive("log_softmax", _log_shares, _through_log_shares, definition=_log_shares)
 
 
 def _softmax_terms(x: Value, axes: Shape) -> tuple[Value, Value, Value]:
     shifted = x - _finite_maximum(x, axes)
     weights = exp(shifted)
-    total = reductions.summed(weights, axes=axes, keepdims=True)
+    total = reductions.sum_p(weights, axes=axes, keepdims=True)
     return shifted, weights, total + (total == 0)
 
 

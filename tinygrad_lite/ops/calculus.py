@@ -127,11 +127,11 @@ def _correlate_inside(signal: Value, kernel: Value) -> Value:
 
 
 # The signal is at least as long as the kernel. As a matrix product this would take memory for every window.
-correlated: Primitive = Primitive(
+correlate_p: Primitive = Primitive(
     "correlate",
     _correlate_inside,
-    lambda g, y, signal, kernel: correlated(np.pad(g, len(kernel) - 1), kernel[::-1]),
-    lambda g, y, signal, kernel: correlated(signal, g),
+    lambda g, y, signal, kernel: correlate_p(np.pad(g, len(kernel) - 1), kernel[::-1]),
+    lambda g, y, signal, kernel: correlate_p(signal, g),
 )
 
 
@@ -145,7 +145,7 @@ def correlate(a: Value, v: Value, mode: str = "valid") -> Value:
     margins: dict[str, Any] = {"valid": 0, "same": (len(v) // 2, (len(v) - 1) // 2), "full": len(v) - 1}
     if mode not in margins:
         raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}.")
-    return correlated(np.pad(a, margins[mode]), v)
+    return correlate_p(np.pad(a, margins[mode]), v)
 
 
 @implements(np.convolve)

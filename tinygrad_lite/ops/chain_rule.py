@@ -14,7 +14,7 @@ _BOOL, _BITS = np.dtype(bool), {np.dtype(np.float32): np.dtype(np.int32), np.dty
 
 def chain(g: Value, slope: Value) -> Value:
     """g · slope, which is zero wherever either is."""
-    return _chain(g, slope) if type(g) is type(slope) is np.ndarray else chained(g, slope)  # Most rules come here.
+    return _chain(g, slope) if type(g) is type(slope) is np.ndarray else chain_p(g, slope)  # Most rules come here.
 
 
 def _chain_exactly(g: Value, slope: Value) -> Value:
@@ -58,7 +58,7 @@ def _has_nan(x: Value) -> bool:
     return math.isnan(flat.dot(flat))
 
 
-chained = Primitive(
+chain_p = Primitive(
     "chain", _chain, lambda g, y, a, b: chain(g, b), lambda g, y, a, b: chain(g, a), definition=_chain_exactly
 )
 # chain(g, 1 / divisor), with one pass and one rounding less.

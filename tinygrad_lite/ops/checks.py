@@ -12,9 +12,9 @@ def _require(x: Value, valid: Value, message: str, error: type[Exception]) -> Va
     return x
 
 
-required = Primitive("require", _require, lambda g, y, x, valid, message, error: g)
+require_p = Primitive("require", _require, lambda g, y, x, valid, message, error: g)
 
 
 def require(x: Value, valid: Value, message: str, error: type[Exception] = RangeError) -> Value:
     """`x`, if `valid` (of the same shape) holds everywhere. Otherwise raise, with the first offender as `{value}`."""
-    return required(x, valid, message=message, error=error)
+    return require_p(x, valid, message=message, error=error)

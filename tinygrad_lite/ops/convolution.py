@@ -12,10 +12,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from tinygrad_lite.ops.indexing import embed
-from tinygrad_lite.ops.picking import flip
+from tinygrad_lite.ops.gathers import flip
+from tinygrad_lite.ops.indexing import slice_scatter
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
-from tinygrad_lite.ops.shapes import moveaxis, permuted, reshaped, swapaxes
+from tinygrad_lite.ops.shapes import moveaxis, reshape_p, swapaxes, transpose_p
 
 # Zeros to add before and after each spatial axis. A negative number crops.
 type Padding = Sequence[tuple[int, int]]
@@ -44,7 +44,7 @@ def padded(x: Value, padding: Padding) -> Value:
         return x
     starts = [max(before, 0) for before, _ in padding]
     key = ..., *[slice(start, start + extent) for start, extent in zip(starts, x.shape[-len(padding) :], strict=True)]
-    return embed(x, keys=(key,), shape=shape)
+    return slice_scatter(x, keys=(key,), shape=shape)
 
 
 def transposed_correlation(
@@ -64,7 +64,7 @@ def _dilated(kernel: Value, dilation: Shape) -> Value:
     if max(dilation) == 1:
         return kernel
     shape = kernel.shape[:3] + tuple([(n - 1) * gap + 1 for n, gap in zip(kernel.shape[3:], dilation, strict=True)])
-    return embed(kernel, keys=((..., *[slice(None, None, gap) for gap in dilation]),), shape=shape)
+    return slice_scatter(kernel, keys=((..., *[slice(None, None, gap) for gap in dilation]),), shape=shape)
 
 
 def _interleaved_correlations(x: Value, kernel: Value, stride: Shape, start: Shape, space: Shape) -> Value:
@@ -72,14 +72,14 @@ def _interleaved_correlations(x: Value, kernel: Value, stride: Shape, start: Sha
     ones, rank = (1,) * len(stride), len(stride)
     kernel = padded(kernel, [(0, -taps % step) for taps, step in zip(kernel.shape[3:], stride, strict=True)])
     taps = [count // step for count, step in zip(kernel.shape[3:], stride, strict=True)]
-    kernel = reshaped(kernel, shape=(*kernel.shape[:3], *itertools.chain(*zip(taps, stride, strict=True))))
-    kernel = permuted(kernel, axes=(0, 1, *range(4, 3 + 2 * rank, 2), 2, *range(3, 3 + 2 * rank, 2)))
-    kernel = reshaped(kernel, shape=(*kernel.shape[:2], -1, *taps))  # The phases become channels.
+    kernel = reshape_p(kernel, shape=(*kernel.shape[:3], *itertools.chain(*zip(taps, stride, strict=True))))
+    kernel = transpose_p(kernel, axes=(0, 1, *range(4, 3 + 2 * rank, 2), 2, *range(3, 3 + 2 * rank, 2)))
+    kernel = reshape_p(kernel, shape=(*kernel.shape[:2], -1, *taps))  # The phases become channels.
     first, skipped = zip(*map(divmod, start, stride), strict=True)
     counts = tuple([math.ceil((n + extent) / step) for n, extent, step in zip(skipped, space, stride, strict=True)])
     phases = np.split(transposed_correlation(x, kernel, ones, ones, first, counts), math.prod(stride), 2)
     keys = tuple([(..., *map(slice, phase, [None] * rank, stride)) for phase in np.ndindex(stride)])
-    whole = embed(*phases, keys=keys, shape=(*phases[0].shape[:3], *map(int.__mul__, counts, stride)))
+    whole = slice_scatter(*phases, keys=keys, shape=(*phases[0].shape[:3], *map(int.__mul__, counts, stride)))
     return whole[..., *[slice(n, n + extent) for n, extent in zip(skipped, space, strict=True)]]
 
 
@@ -95,7 +95,7 @@ def _by_kernel(g: Value, y: Value, x: Value, kernel: Value, stride: Shape, dilat
 
 
 def _correlate(x: Value, kernel: Value, stride: Shape, dilation: Shape, padding: Padding) -> Value:
-    return sliding_product(padded(x, padding), kernel, stride=stride, dilation=dilation)
+    return valid_correlation(padded(x, padding), kernel, stride=stride, dilation=dilation)
 
 
 def _slide(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> Value:
@@ -130,4 +130,4 @@ def _slide(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> Value:
 
 correlation: Primitive = Primitive("correlation", _correlate, by_input, _by_kernel, definition=_correlate)
 # A correlation without padding.
-sliding_product = Primitive("sliding_product", _slide)
+valid_correlation = Primitive("sliding_product", _slide)

@@ -19,9 +19,9 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.matrices import diagonal
 from tinygrad_lite.ops.primitive import Shape, Value, implements
-from tinygrad_lite.ops.products import matrix_product
-from tinygrad_lite.ops.reductions import summed
-from tinygrad_lite.ops.shapes import as_arrays, permuted, reshaped, squeeze
+from tinygrad_lite.ops.products import matmul_p
+from tinygrad_lite.ops.reductions import sum_p
+from tinygrad_lite.ops.shapes import as_arrays, reshape_p, squeeze, transpose_p
 
 # Labels are integers. The axes that an ellipsis stands for are negative, and count from its right end.
 type Labels = list[int]
@@ -63,7 +63,7 @@ def _plan(inputs: tuple[Subscripts, ...], output: Subscripts | None, shapes: tup
         terms = _contract_cheapest(terms, wanted, extents)
     result = _arranged(_summed_to(terms[0], wanted), wanted)
     # With nothing to do, the result is still a value of its own, which does not follow updates of a parameter.
-    return _then(result.plan, reshaped, shape=result.shape) if len(inputs) == 1 else result.plan
+    return _then(result.plan, reshape_p, shape=result.shape) if len(inputs) == 1 else result.plan
 
 
 def _then(plan: Plan, function: Callable[..., Value], **options: Any) -> Plan:
@@ -150,13 +150,13 @@ def _without_broadcast_axes(term: Term, extents: dict[int, int]) -> Term:
 
 def _summed_to(term: Term, needed: Collection[int]) -> Term:
     axes = tuple([axis for axis, label in enumerate(term.labels) if label not in needed])
-    plan = _then(term.plan, summed, axes=axes, keepdims=False)
+    plan = _then(term.plan, sum_p, axes=axes, keepdims=False)
     return _with_axes(term, _other_axes(term, axes), plan) if axes else term
 
 
 def _arranged(term: Term, labels: Labels) -> Term:
     axes = tuple([term.labels.index(label) for label in labels])
-    return term if labels == term.labels else _with_axes(term, axes, _then(term.plan, permuted, axes=axes))
+    return term if labels == term.labels else _with_axes(term, axes, _then(term.plan, transpose_p, axes=axes))
 
 
 def _other_axes(term: Term, axes: Collection[int]) -> list[int]:
@@ -196,13 +196,13 @@ def _contract(left: Term, right: Term, needed: set[int], extents: dict[int, int]
         groups = [*[[label] for label in batch], first, second]
         shape = tuple([math.prod(extents[label] for label in group) for group in groups])
         plan = _arranged(term, batch + first + second).plan
-        return plan if len(first) == len(second) == 1 else _then(plan, reshaped, shape=shape)
+        return plan if len(first) == len(second) == 1 else _then(plan, reshape_p, shape=shape)
 
     a, b = matrices(left, rows, inner), matrices(right, inner, columns)
 
     def product(operands: Sequence[Value]) -> Value:
-        return matrix_product(a(operands), b(operands)) if inner else a(operands) * b(operands)
+        return matmul_p(a(operands), b(operands)) if inner else a(operands) * b(operands)
 
     labels = batch + rows + columns
     shape = tuple([extents[label] for label in labels])
-    return Term(product if len(rows) == len(columns) == 1 else _then(product, reshaped, shape=shape), labels, shape)
+    return Term(product if len(rows) == len(columns) == 1 else _then(product, reshape_p, shape=shape), labels, shape)

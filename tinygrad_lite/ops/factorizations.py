@@ -13,10 +13,10 @@ import numpy as np
 from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import as_inexact, select, stop_gradient
 from tinygrad_lite.ops.chain_rule import chain, chain_over
-from tinygrad_lite.ops.indexing import sliced
+from tinygrad_lite.ops.indexing import slice_p
 from tinygrad_lite.ops.matrices import diagonal_matrices, mirrored, tril
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements
-from tinygrad_lite.ops.shapes import concatenate, reshaped
+from tinygrad_lite.ops.shapes import concatenate, reshape_p
 
 # NumPy returns these types but does not export them.
 EighResult: Any = type(np.linalg.eigh(np.empty((0, 1, 1))))
@@ -44,8 +44,8 @@ def _unpack(packed: Value, *shapes: Shape) -> list[Value]:
     factors, start = [], 0
     for shape in shapes:
         stop = start + math.prod(shape)
-        piece = sliced(packed, key=(..., slice(start, stop)))
-        factors.append(piece if len(shape) == 1 else reshaped(piece, shape=packed.shape[:-1] + shape))
+        piece = slice_p(packed, key=(..., slice(start, stop)))
+        factors.append(piece if len(shape) == 1 else reshape_p(piece, shape=packed.shape[:-1] + shape))
         start = stop
     return factors
 
@@ -104,7 +104,7 @@ def _eigenvalues(a: Value, packed: Value) -> Value:
 
 
 def _eigenvectors(packed: Value, a: Value) -> Value:
-    return reshaped(sliced(packed, key=(..., slice(a.shape[-1], None))), shape=a.shape)
+    return reshape_p(slice_p(packed, key=(..., slice(a.shape[-1], None))), shape=a.shape)
 
 
 def _through_eigenvalues(g: Value, y: Value, a: Value, packed: Value) -> Value:
@@ -139,7 +139,7 @@ def _through_qr(g: Value, y: Value, a: Value, full: bool) -> Value:
 
 
 # The first two take symmetric matrices. The signs of the eigenvectors depend on the triangle that LAPACK reads.
-cholesky_factor = Primitive("cholesky", np.linalg.cholesky, _through_cholesky)
+cholesky_p = Primitive("cholesky", np.linalg.cholesky, _through_cholesky)
 packed_eigh = Primitive("eigh", lambda a, triangle: pack(np.linalg.eigh(a, triangle), a.shape[:-2]), _through_eigh)
 # Their gradient goes straight to the matrix, which spares most of the work unless the vectors are used too.
 eigenvalues = Primitive("eigenvalues", _eigenvalues, _through_eigenvalues, definition=_eigenvalues)
@@ -153,7 +153,7 @@ packed_qr = Primitive(
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Value, /, *, upper: bool = False) -> Value:
-    lower = cholesky_factor(mirrored(as_matrices(a, "cholesky", square=True), upper))
+    lower = cholesky_p(mirrored(as_matrices(a, "cholesky", square=True), upper))
     return lower.mT if upper else lower
 
 

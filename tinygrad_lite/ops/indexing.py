@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.ops.primitive import Operand, Part, Primitive, Shape, Value, as_array
-from tinygrad_lite.ops.shapes import broadcast_to, concatenate, moveaxis, reshaped, shape_only
+from tinygrad_lite.ops.primitive import DeferredGradient, Operand, Primitive, Shape, Value, as_array
+from tinygrad_lite.ops.shapes import broadcast_to, concatenate, moveaxis, reshape_p, shape_only
 
 type Key = tuple[Any, ...]
 _PLAIN_BOUNDS = frozenset([int, NoneType])
@@ -17,7 +17,7 @@ _BASIC = _PLAIN_BOUNDS | {slice, EllipsisType}
 _MANY_ELEMENTS = 1024
 
 
-def _embed(*values: Value, keys: Sequence[Key], shape: Shape) -> Value:
+def _slice_scatter(*values: Value, keys: Sequence[Key], shape: Shape) -> Value:
     if shape[:1] == (len(keys),) and list(keys[::-1]) == [(row, ...) for row in range(len(keys))]:
         return np.array(values[::-1])  # The gradient of a loop over the rows, which needs neither zeros nor sums.
     first = values[0]
@@ -41,12 +41,12 @@ def _scatter_add(values: Value, *indices: Value, shape: Shape) -> Value:
     return result
 
 
-def _assemble_slices(parts: Sequence[Part], shape: Shape) -> Value:
+def _assemble_slices(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
     _, values, keys = zip(*parts, strict=True)
-    return embed(*values, keys=keys, shape=shape)
+    return slice_scatter(*values, keys=keys, shape=shape)
 
 
-def _assemble_gathers(parts: Sequence[Part], shape: Shape) -> Value:
+def _assemble_gathers(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
     """Add up the gradients of gathers, with one scatter for all that index the same number of axes."""
     if len(parts) == 1:
         return scatter_add(*_as_rows(parts[0]), shape=shape)
@@ -58,7 +58,7 @@ def _assemble_gathers(parts: Sequence[Part], shape: Shape) -> Value:
     return sum(totals[1:], totals[0])
 
 
-def _as_rows(part: Part) -> list[Value]:
+def _as_rows(part: DeferredGradient) -> list[Value]:
     """A gather's gradient and its indices, each with one row for every pick."""
     indices = part.location
     if len(indices) == 1 == indices[0].ndim:
@@ -67,33 +67,37 @@ def _as_rows(part: Part) -> list[Value]:
         picks = np.broadcast_shapes(*[index.shape for index in indices])
         indices = [broadcast_to(index, picks) for index in indices]
     rows, rank = indices[0].size, indices[0].ndim
-    return [reshaped(each, shape=(rows, *each.shape[rank:])) for each in (part.value, *indices)]
+    return [reshape_p(each, shape=(rows, *each.shape[rank:])) for each in (part.value, *indices)]
 
 
-sliced = Primitive("slice", lambda x, key: x[key], lambda g, y, x, key: Part(_assemble_slices, g, key), kind="view")
+slice_p = Primitive(
+    "slice", lambda x, key: x[key], lambda g, y, x, key: DeferredGradient(_assemble_slices, g, key), kind="view"
+)
 gather = Primitive(
-    "gather", lambda x, *indices: x[indices], lambda g, y, x, *indices: Part(_assemble_gathers, g, indices)
+    "gather", lambda x, *indices: x[indices], lambda g, y, x, *indices: DeferredGradient(_assemble_gathers, g, indices)
 )
 # Zeros of the given shape, with each value added at its key.
-embed = Primitive("embed", _embed, joint_derivative=lambda g, y, *values, keys, shape: [g[key] for key in keys])
+slice_scatter = Primitive(
+    "embed", _slice_scatter, joint_derivative=lambda g, y, *values, keys, shape: [g[key] for key in keys]
+)
 scatter_add = Primitive("scatter_add", _scatter_add, lambda g, y, values, *indices, shape: gather(g, *indices))
 
 
 def index(x: Value, key: Any) -> Value:
     """`x[key]`, as NumPy understands it."""
     if type(key) is int:  # Each step of a loop over rows.
-        return sliced(x, key=(key, ...))
+        return slice_p(x, key=(key, ...))
     if isinstance(key, list):
         key = _as_entry(key)
     if isinstance(key, (Operand, np.ndarray)) and x.shape and as_array(key).dtype.kind == "i":
         return gather(x, key)  # Picking rows is too common to pay for the general case.
     entries = as_key(key)
     if is_basic(entries):
-        return sliced(x, key=entries)
+        return slice_p(x, key=entries)
     view_key, axes, indices = _separate(entries, x.shape)
     front = range(len(axes))
     # Views that change nothing are skipped: their gradients would cost the size of `x`, however few are picked.
-    x = x if all(entry in (..., slice(None)) for entry in view_key) else sliced(x, key=view_key)
+    x = x if all(entry in (..., slice(None)) for entry in view_key) else slice_p(x, key=view_key)
     picked = gather(x if axes == list(front) else moveaxis(x, axes, front), *indices)
     advanced = [place for place, entry in enumerate(entries) if not _selects_a_range(entry)]
     if advanced[-1] - advanced[0] >= len(advanced) or axes[0] == 0:

@@ -20,7 +20,7 @@ from tinygrad_lite.ops.shapes import as_arrays, moveaxis, ravel, reshape
 
 
 def _through_solve(g: Value, x: Value, a: Value, b: Value) -> list[Value]:
-    g_b = solved(a.mT, g)
+    g_b = solve_p(a.mT, g)
     return [-g_b @ x.mT, g_b]
 
 
@@ -44,7 +44,7 @@ def _through_cofactors(g: Value, y: Value, a: Value) -> Value:
 
 def _through_slogdet(g: Value, y: Value, a: Value) -> Value:
     singular = y[..., :1, None] == 0  # One singular matrix must not stop the gradient of the others.
-    inverses = inverse(select(singular, np.eye(a.shape[-1], dtype=a.dtype), a))
+    inverses = inv_p(select(singular, np.eye(a.shape[-1], dtype=a.dtype), a))
     return chain(g[..., 1:, None], select(singular, np.nan, inverses.mT))
 
 
@@ -54,11 +54,11 @@ def _through_pinv(g: Value, p: Value, a: Value, cutoff: Value) -> Value:
     return columns - a @ (p @ columns) + rows - rows @ p @ a - p.mT @ (g @ p.mT)
 
 
-solved: Primitive = Primitive("solve", np.linalg.solve, joint_derivative=_through_solve)
-inverse = Primitive("inv", np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT)
-pseudoinverse = Primitive("pinv", np.linalg.pinv, _through_pinv)
+solve_p: Primitive = Primitive("solve", np.linalg.solve, joint_derivative=_through_solve)
+inv_p = Primitive("inv", np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT)
+pinv_p = Primitive("pinv", np.linalg.pinv, _through_pinv)
 cofactors: Primitive = Primitive("cofactors", _cofactors, _through_cofactors)
-determinant = Primitive("det", np.linalg.det, lambda g, y, a: chain(g[..., None, None], cofactors(a)))
+det_p = Primitive("det", np.linalg.det, lambda g, y, a: chain(g[..., None, None], cofactors(a)))
 packed_slogdet = Primitive("slogdet", lambda a: pack(np.linalg.slogdet(a), a.shape[:-2]), _through_slogdet)
 
 
@@ -68,17 +68,17 @@ def solve(a: Value, b: Value) -> Value:
     a, b = as_matrices(a, "solve", square=True), as_inexact(b)
     if b.ndim == 0 or b.shape[-2 if b.ndim > 1 else 0] != a.shape[-1]:
         raise ShapeError(f"solve cannot use a right-hand side of shape {b.shape} with matrices of shape {a.shape}")
-    return solved(a, b[:, None])[..., 0] if b.ndim == 1 else solved(a, b)
+    return solve_p(a, b[:, None])[..., 0] if b.ndim == 1 else solve_p(a, b)
 
 
 @implements(np.linalg.inv)
 def inv(a: Value) -> Value:
-    return inverse(as_matrices(a, "inv", square=True))
+    return inv_p(as_matrices(a, "inv", square=True))
 
 
 @implements(np.linalg.det)
 def det(a: Value) -> Value:
-    return determinant(as_matrices(a, "det", square=True))
+    return det_p(as_matrices(a, "det", square=True))
 
 
 @implements(np.linalg.slogdet)
@@ -99,7 +99,7 @@ def pinv(a: Value, rcond: Value = None, hermitian: bool = False, *, rtol: Value 
         rcond = 1e-15 if rtol is ... else _rounding_level(a) if rtol is None else rtol
     elif rtol is not ...:
         raise ValueError("rcond and rtol mean the same. Give only one.")
-    return pseudoinverse(mirrored(a) if hermitian else a, stop_gradient(rcond))
+    return pinv_p(mirrored(a) if hermitian else a, stop_gradient(rcond))
 
 
 @implements(np.linalg.matrix_rank)

@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import select
-from tinygrad_lite.ops.indexing import embed
+from tinygrad_lite.ops.indexing import slice_scatter
 from tinygrad_lite.ops.primitive import Value, implements
 from tinygrad_lite.ops.shapes import moveaxis, ravel, reshape
 
@@ -33,7 +33,7 @@ def last_diagonal(x: Value, /, *, offset: int = 0) -> Value:
 def diagonal_matrices(vectors: Value, offset: int = 0) -> Value:
     """A matrix for each vector along the last axis, with that vector on a diagonal."""
     batch, side = vectors.shape[:-1], vectors.shape[-1] + abs(offset)
-    flat = embed(vectors, keys=((..., _diagonal_of_flat(side, side, offset)),), shape=(*batch, side * side))
+    flat = slice_scatter(vectors, keys=((..., _diagonal_of_flat(side, side, offset)),), shape=(*batch, side * side))
     return reshape(flat, (*batch, side, side))
 
 

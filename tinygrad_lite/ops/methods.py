@@ -11,11 +11,11 @@ from numpy.typing import DTypeLike
 from tinygrad_lite import trees
 from tinygrad_lite.ops import (
     arithmetic,
+    gathers,
     hints,
     indexing,
     logic,
     matrices,
-    picking,
     piecewise,
     products,
     reductions,
@@ -138,7 +138,7 @@ class ArrayMethods(Operand):
     @property
     def T(self) -> Any:
         """The axes in reverse order."""
-        return shapes.permuted(self, axes=tuple(range(len(self.shape) - 1, -1, -1)))
+        return shapes.transpose_p(self, axes=tuple(range(len(self.shape) - 1, -1, -1)))
 
     @property
     def mT(self) -> Any:
@@ -254,8 +254,8 @@ class ArrayMethods(Operand):
     argsort = _method(np.argsort, sorting.argsort)
     searchsorted = _method(np.searchsorted, sorting.searchsorted)
     nonzero = _method(np.nonzero, sorting.nonzero)
-    take = _method(np.take, picking.take)
-    repeat = _method(np.repeat, picking.repeat)
+    take = _method(np.take, gathers.take)
+    repeat = _method(np.repeat, gathers.repeat)
     diagonal = _method(np.diagonal, matrices.diagonal)
     trace = _method(np.trace, matrices.trace)
     dot = _method(np.dot, products.dot)

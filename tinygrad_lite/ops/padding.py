@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_lite.ops import reductions, sorting
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.assembly import linspace
-from tinygrad_lite.ops.picking import flip, take
+from tinygrad_lite.ops.gathers import flip, take
 from tinygrad_lite.ops.primitive import Value, implements
 from tinygrad_lite.ops.shapes import along, as_arrays, broadcast_to, concatenate, squeeze
 

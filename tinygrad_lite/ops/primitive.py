@@ -93,19 +93,19 @@ class Primitive:
         return self.name
 
 
-class Part(NamedTuple):
+class DeferredGradient(NamedTuple):
     """A share of a gradient that is much smaller than the gradient itself, such as a row and its `location`.
 
     The engine hands all parts of one gradient to `assemble(parts, shape)` at once, so that a loop that indexes an
     array, or multiplies by it, pays for the size of the array only once.
     """
 
-    assemble: Callable[[Sequence[Part], Shape], Value]
+    assemble: Callable[[Sequence[DeferredGradient], Shape], Value]
     value: Value
     location: Any
 
 
-def totals(shares: Iterable[tuple[Any, Value]]) -> dict[Any, Value]:
+def sum_by_key(shares: Iterable[tuple[Any, Value]]) -> dict[Any, Value]:
     """Gradients added up by what they belong to. Those that belong to None are left out."""
     added: dict[Any, Value] = {}
     for key, share in shares:

@@ -10,17 +10,27 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.blas import multiply_matrices
 from tinygrad_lite.ops.foreign import refuse_foreign
-from tinygrad_lite.ops.primitive import Operand, Part, Primitive, Shape, Value, implements
-from tinygrad_lite.ops.reductions import summed
-from tinygrad_lite.ops.shapes import as_arrays, joined, moveaxis, permuted, ravel, reshaped, squeeze, stack, with_rank
+from tinygrad_lite.ops.primitive import DeferredGradient, Operand, Primitive, Shape, Value, implements
+from tinygrad_lite.ops.reductions import sum_p
+from tinygrad_lite.ops.shapes import (
+    as_arrays,
+    concatenate_p,
+    moveaxis,
+    ravel,
+    reshape_p,
+    squeeze,
+    stack,
+    transpose_p,
+    with_rank,
+)
 
 
 def _by_right_factor(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return Part(_assemble_products, g, a) if _may_wait(g, a, b) else matrix_product(a.mT, g)
+    return DeferredGradient(_assemble_products, g, a) if _may_wait(g, a, b) else matmul_p(a.mT, g)
 
 
 def _by_weight(g: Value, y: Value, x: Value, weight: Value, bias: Value) -> Value:
-    return Part(_assemble_transposed, g, x) if _may_wait(g, x, weight) else matrix_product(x.T, g).T
+    return DeferredGradient(_assemble_transposed, g, x) if _may_wait(g, x, weight) else matmul_p(x.T, g).T
 
 
 def _may_wait(g: Value, rows: Value, matrix: Value) -> bool:
@@ -28,12 +38,12 @@ def _may_wait(g: Value, rows: Value, matrix: Value) -> bool:
     return bool(rows.size + g.size < matrix.size and g.ndim == 2 and g.dtype == rows.dtype == matrix.dtype)
 
 
-def _assemble_products(parts: Sequence[Part], shape: Shape) -> Value:
-    g, a = [each[0] if len(each) == 1 else joined(*each, axis=0) for each in list(zip(*parts, strict=True))[1:]]
-    return matrix_product(a.mT, g)
+def _assemble_products(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
+    g, a = [each[0] if len(each) == 1 else concatenate_p(*each, axis=0) for each in list(zip(*parts, strict=True))[1:]]
+    return matmul_p(a.mT, g)
 
 
-def _assemble_transposed(parts: Sequence[Part], shape: Shape) -> Value:
+def _assemble_transposed(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
     return _assemble_products(parts, shape[::-1]).T
 
 
@@ -43,17 +53,15 @@ def _affine(x: Value, weight: Value, bias: Value) -> Value:
 
 
 # Both operands have at least two axes.
-matrix_product: Primitive = Primitive(
-    "matmul", multiply_matrices, lambda g, y, a, b: matrix_product(g, b.mT), _by_right_factor
-)
+matmul_p: Primitive = Primitive("matmul", multiply_matrices, lambda g, y, a, b: matmul_p(g, b.mT), _by_right_factor)
 # x @ weight.T + bias, with one bias for all rows or one for each. As one node, it makes small networks a third faster.
-affine_map = Primitive(
+affine_p = Primitive(
     "affine",
     _affine,
-    lambda g, y, x, weight, bias: matrix_product(g, weight),
+    lambda g, y, x, weight, bias: matmul_p(g, weight),
     _by_weight,
-    lambda g, y, x, weight, bias: g if bias.ndim == 2 else summed(g, axes=(0,), keepdims=False),
-    definition=lambda x, weight, bias: matrix_product(x, weight.T) + bias,
+    lambda g, y, x, weight, bias: g if bias.ndim == 2 else sum_p(g, axes=(0,), keepdims=False),
+    definition=lambda x, weight, bias: matmul_p(x, weight.T) + bias,
 )
 
 
@@ -63,11 +71,11 @@ def affine(x: Value, weight: Value, bias: Value | None) -> Value:
         return x @ weight.T
     shape, outputs = x.shape, weight.shape[0]
     if len(shape) == 2 and bias.shape in ((outputs,), (shape[0], outputs)):
-        return affine_map(x, weight, bias)
+        return affine_p(x, weight, bias)
     if bias.shape != (outputs,):
         return x @ weight.T + bias
-    rows = reshaped(x, shape=(math.prod(shape[:-1]), shape[-1]))
-    return reshaped(affine_map(rows, weight, bias), shape=(*shape[:-1], outputs))
+    rows = reshape_p(x, shape=(math.prod(shape[:-1]), shape[-1]))
+    return reshape_p(affine_p(rows, weight, bias), shape=(*shape[:-1], outputs))
 
 
 @implements(np.matmul, np.linalg.matmul)
@@ -79,14 +87,14 @@ def matmul(a: Value, b: Value, /) -> Value:
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ShapeError(f"matmul cannot multiply shapes {left} and {right}: the inner extents must be equal")
     if len(right) == 1:
-        return squeeze(matmul(a, reshaped(b, shape=(*right, 1))), -1)
+        return squeeze(matmul(a, reshape_p(b, shape=(*right, 1))), -1)
     if len(right) == 2 and len(left) != 2:
         # One tall product is faster than a batch, and the gradient of `b` then needs no sum over the batch.
-        rows = reshaped(a, shape=(math.prod(left[:-1]), left[-1]))
-        return reshaped(matrix_product(rows, b), shape=(*left[:-1], right[1]))
+        rows = reshape_p(a, shape=(math.prod(left[:-1]), left[-1]))
+        return reshape_p(matmul_p(rows, b), shape=(*left[:-1], right[1]))
     if len(left) == 1:
-        return squeeze(matrix_product(reshaped(a, shape=(1, *left)), b), -2)
-    return matrix_product(a, b)
+        return squeeze(matmul_p(reshape_p(a, shape=(1, *left)), b), -2)
+    return matmul_p(a, b)
 
 
 @implements(np.tensordot, np.linalg.tensordot)
@@ -97,12 +105,12 @@ def tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
     shared = [a.shape[axis] for axis in left]
     if shared != [b.shape[axis] for axis in right]:
         raise ShapeError(f"Cannot multiply axes {left} of shape {a.shape} with axes {right} of shape {b.shape}")
-    a = permuted(a, axes=(*[axis for axis in range(a.ndim) if axis not in left], *left))
-    b = permuted(b, axes=(*right, *[axis for axis in range(b.ndim) if axis not in right]))
+    a = transpose_p(a, axes=(*[axis for axis in range(a.ndim) if axis not in left], *left))
+    b = transpose_p(b, axes=(*right, *[axis for axis in range(b.ndim) if axis not in right]))
     rows, columns = a.shape[: a.ndim - len(shared)], b.shape[len(shared) :]
-    a = reshaped(a, shape=(math.prod(rows), math.prod(shared)))
-    b = reshaped(b, shape=(math.prod(shared), math.prod(columns)))
-    return reshaped(matrix_product(a, b), shape=rows + columns)
+    a = reshape_p(a, shape=(math.prod(rows), math.prod(shared)))
+    b = reshape_p(b, shape=(math.prod(shared), math.prod(columns)))
+    return reshape_p(matmul_p(a, b), shape=rows + columns)
 
 
 @implements(np.dot)
@@ -127,7 +135,7 @@ def vdot(a: Value, b: Value, /) -> Value:
 @implements(np.outer, np.linalg.outer)
 def outer(a: Value, b: Value) -> Value:
     a, b = as_arrays(a, b)
-    return reshaped(a, shape=(a.size, 1)) * ravel(b)
+    return reshape_p(a, shape=(a.size, 1)) * ravel(b)
 
 
 @implements(np.vecdot, np.linalg.vecdot)
@@ -155,9 +163,9 @@ def vecmat(vector: Value, matrix: Value, /) -> Value:
 def kron(a: Value, b: Value) -> Value:
     a, b = as_arrays(a, b)
     a, b = with_rank(a, b.ndim), with_rank(b, a.ndim)
-    blocks = reshaped(a, shape=tuple([each for extent in a.shape for each in (extent, 1)]))
-    within = reshaped(b, shape=tuple([each for extent in b.shape for each in (1, extent)]))
-    return reshaped(blocks * within, shape=tuple([m * n for m, n in zip(a.shape, b.shape, strict=True)]))
+    blocks = reshape_p(a, shape=tuple([each for extent in a.shape for each in (extent, 1)]))
+    within = reshape_p(b, shape=tuple([each for extent in b.shape for each in (1, extent)]))
+    return reshape_p(blocks * within, shape=tuple([m * n for m, n in zip(a.shape, b.shape, strict=True)]))
 
 
 @implements(np.cross, np.linalg.cross)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lite.ops.arithmetic import astype, discard, divide
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array, implements
-from tinygrad_lite.ops.shapes import Axes, broadcast, broadcast_to, concatenate, permuted, reshaped
+from tinygrad_lite.ops.shapes import Axes, broadcast_p, broadcast_to, concatenate, reshape_p, transpose_p
 
 # Float32 terms that may be added one after another before rounding reaches the sixth digit.
 LONGEST_PLAIN_SUM = 256
@@ -74,7 +74,7 @@ def _kept_shape(shape: Shape, axes: Shape) -> Shape:
 
 
 def _spread(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
-    return broadcast(with_kept_axes(g, x.shape, axes), shape=x.shape)
+    return broadcast_p(with_kept_axes(g, x.shape, axes), shape=x.shape)
 
 
 def _divided(total: Value, terms: Value) -> Value:
@@ -83,20 +83,20 @@ def _divided(total: Value, terms: Value) -> Value:
 
 def _share_among_ties(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
     winners = (x == with_kept_axes(y, x.shape, axes)) | np.isnan(x)
-    ties = summed(winners.astype(x.dtype), axes=axes, keepdims=True)
+    ties = sum_p(winners.astype(x.dtype), axes=axes, keepdims=True)
     return chain(with_kept_axes(g, x.shape, axes) / ties, winners)
 
 
-summed: Primitive = Primitive("sum", _sum, _spread)
+sum_p: Primitive = Primitive("sum", _sum, _spread)
 # Nearly every loss ends in a mean, and as one node it takes half the time.
-averaged = Primitive(
+mean_p = Primitive(
     "mean",
     lambda x, axes, keepdims: _divided(_sum(x, axes, keepdims), x),
     lambda g, y, x, axes, keepdims: _spread(_divided(g, x), y, x, axes, keepdims),
-    definition=lambda x, axes, keepdims: _divided(summed(x, axes=axes, keepdims=keepdims), x),
+    definition=lambda x, axes, keepdims: _divided(sum_p(x, axes=axes, keepdims=keepdims), x),
 )
-largest = Primitive("max", _max, _share_among_ties)
-smallest = Primitive("min", lambda x, axes, keepdims: np.minimum.reduce(x, axes, keepdims=keepdims), _share_among_ties)
+max_p = Primitive("max", _max, _share_among_ties)
+min_p = Primitive("min", lambda x, axes, keepdims: np.minimum.reduce(x, axes, keepdims=keepdims), _share_among_ties)
 
 
 def as_axes(axis: Axes, rank: int) -> Shape:
@@ -117,7 +117,7 @@ def merged(a: Value, axis: Axes) -> Value:
         return a
     kept = [each for each in range(a.ndim) if each not in axes]
     shape = (*[a.shape[each] for each in kept], math.prod([a.shape[each] for each in axes]))
-    return reshaped(permuted(a, axes=(*kept, *axes)), shape=shape)
+    return reshape_p(transpose_p(a, axes=(*kept, *axes)), shape=shape)
 
 
 def reduced_shape(shape: Shape, axis: Axes, keepdims: bool) -> Shape:
@@ -152,7 +152,7 @@ def sum(
 ) -> Value:
     """The sum over `axis`, by default of all elements."""
     a = as_array(a) if dtype is None else astype(a, dtype)
-    total = summed(masked(a, where, 0), axes=as_axes(axis, a.ndim), keepdims=keepdims)
+    total = sum_p(masked(a, where, 0), axes=as_axes(axis, a.ndim), keepdims=keepdims)
     if initial is not None:
         total = total + astype(initial, total.dtype)
     return total if dtype is None else astype(total, dtype)
@@ -165,7 +165,7 @@ def mean(
     """The mean over `axis`, by default of all elements."""
     a = as_array(a)
     if dtype is None and where is True and a.dtype.char in "fd" and 0 not in a.shape:
-        return averaged(a, axes=as_axes(axis, a.ndim), keepdims=keepdims)
+        return mean_p(a, axes=as_axes(axis, a.ndim), keepdims=keepdims)
     if dtype is None and a.dtype.kind != "f":
         dtype = np.float64
     if dtype is None and a.dtype == np.float16:  # The sum would overflow.
@@ -182,7 +182,7 @@ def _extreme(primitive: Primitive, a: Value, axis: Axes, keepdims: bool, initial
         return primitive(a, axes=as_axes(axis, a.ndim), keepdims=keepdims)
     rows = merged(masked(a, where, initial), axis)
     rows = concatenate([rows, broadcast_to(astype(initial, a.dtype), (*rows.shape[:-1], 1))], -1)
-    return reshaped(
+    return reshape_p(
         primitive(rows, axes=(rows.ndim - 1,), keepdims=False), shape=reduced_shape(a.shape, axis, keepdims)
     )
 
@@ -190,13 +190,13 @@ def _extreme(primitive: Primitive, a: Value, axis: Axes, keepdims: bool, initial
 @implements(np.max, np.amax)
 def max(a: Value, axis: Axes = None, *, keepdims: bool = False, initial: Value = None, where: Value = True) -> Value:
     """The largest value over `axis`. Tied values share the gradient equally."""
-    return _extreme(largest, a, axis, keepdims, initial, where)
+    return _extreme(max_p, a, axis, keepdims, initial, where)
 
 
 @implements(np.min, np.amin)
 def min(a: Value, axis: Axes = None, *, keepdims: bool = False, initial: Value = None, where: Value = True) -> Value:
     """The smallest value over `axis`. Tied values share the gradient equally."""
-    return _extreme(smallest, a, axis, keepdims, initial, where)
+    return _extreme(min_p, a, axis, keepdims, initial, where)
 
 
 @implements(np.minmax)
@@ -204,7 +204,7 @@ def minmax(
     a: Value, axis: Axes = None, *, keepdims: bool = False, initial: Value = None, where: Value = True
 ) -> tuple[Value, Value]:
     low, high = initial if isinstance(initial, tuple) else (initial, initial)
-    return _extreme(smallest, a, axis, keepdims, low, where), _extreme(largest, a, axis, keepdims, high, where)
+    return _extreme(min_p, a, axis, keepdims, low, where), _extreme(max_p, a, axis, keepdims, high, where)
 
 
 @implements(np.count_nonzero)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.chain_rule import chain
-from tinygrad_lite.ops.picking import flip
+from tinygrad_lite.ops.gathers import flip
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
 from tinygrad_lite.ops.reductions import masked, merged, reduced_shape
 from tinygrad_lite.ops.shapes import Axes, along, broadcast_to, concatenate, reshape, with_axis
@@ -30,7 +30,7 @@ def _running_sum(x: Value, axis: int) -> Value:
 
 def _through_running_sum(g: Value, y: Value, x: Value, axis: int) -> Value:
     backwards = along(axis, step=-1)
-    return running_sum(g[backwards], axis=axis)[backwards]
+    return cumsum_p(g[backwards], axis=axis)[backwards]
 
 
 def _prefixed(x: Value, value: int, axis: int, count: int = 1) -> Value:
@@ -57,7 +57,7 @@ def _through_running_product(g: Value, y: Value, x: Value, axis: int) -> Value:
 
 def _preceding(x: Value) -> Value:
     """For each element, the product of those before it along the last axis."""
-    return _delayed(running_product(x, axis=x.ndim - 1), 1, x.ndim - 1)
+    return _delayed(cumprod_p(x, axis=x.ndim - 1), 1, x.ndim - 1)
 
 
 def _following(x: Value) -> Value:
@@ -82,16 +82,16 @@ def _through_others(g: Value, y: Value, x: Value) -> Value:
     def through_preceding(g: Value, x: Value) -> Value:
         axis = x.ndim - 1
         advanced = flip(_delayed(flip(chain(g, _following(x)), axis), 0, axis), axis)
-        return _through_running_product(advanced, running_product(x, axis=axis), x, axis)
+        return _through_running_product(advanced, cumprod_p(x, axis=axis), x, axis)
 
     return through_preceding(g, x) + flip(through_preceding(flip(g, -1), flip(x, -1)), -1)
 
 
-running_sum = Primitive("cumsum", _running_sum, _through_running_sum)
-running_product: Primitive = Primitive("cumprod", np.cumprod, _through_running_product)
+cumsum_p = Primitive("cumsum", _running_sum, _through_running_sum)
+cumprod_p: Primitive = Primitive("cumprod", np.cumprod, _through_running_product)
 # These two work along the last axis. The first gives, for each element, the product of all others.
 product_of_others = Primitive("product_of_others", _others, _through_others, definition=_others_without_dividing)
-multiplied = Primitive(
+prod_p = Primitive(
     "prod", lambda x: np.multiply.reduce(x, -1), lambda g, y, x: chain(g[..., None], product_of_others(x))
 )
 
@@ -111,7 +111,7 @@ def prod(
     where: Value = True,
 ) -> Value:
     a = as_array(a)
-    result = _in_dtype(multiplied, merged(masked(a, where, 1), axis), dtype)
+    result = _in_dtype(prod_p, merged(masked(a, where, 1), axis), dtype)
     if keepdims:
         result = reshape(result, reduced_shape(a.shape, axis, keepdims))
     return result if initial is None else result * astype(initial, result.dtype)
@@ -120,13 +120,13 @@ def prod(
 @implements(np.cumsum)
 def cumsum(a: Value, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:
     a, axis = with_axis(a, axis)
-    return _in_dtype(lambda x: running_sum(x, axis=axis), a, dtype)
+    return _in_dtype(lambda x: cumsum_p(x, axis=axis), a, dtype)
 
 
 @implements(np.cumprod)
 def cumprod(a: Value, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:
     a, axis = with_axis(a, axis)
-    return _in_dtype(lambda x: running_product(x, axis=axis), a, dtype)
+    return _in_dtype(lambda x: cumprod_p(x, axis=axis), a, dtype)
 
 
 @implements(np.cumulative_sum)

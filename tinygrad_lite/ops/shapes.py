@@ -39,14 +39,17 @@ def _unjoin(g: Value, y: Value, *arrays: Value, axis: int) -> list[Value]:
     return [g[along(axis, start, stop)] for start, stop in itertools.pairwise(cuts)]
 
 
-reshaped: Primitive = Primitive(
-    "reshape", lambda x, shape: x.reshape(shape), lambda g, y, x, shape: reshaped(g, shape=x.shape), kind="view"
+reshape_p: Primitive = Primitive(
+    "reshape", lambda x, shape: x.reshape(shape), lambda g, y, x, shape: reshape_p(g, shape=x.shape), kind="view"
 )
-permuted: Primitive = Primitive(
-    "transpose", lambda x, axes: x.transpose(axes), lambda g, y, x, axes: permuted(g, axes=_inverse(axes)), kind="view"
+transpose_p: Primitive = Primitive(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    lambda g, y, x, axes: transpose_p(g, axes=_inverse(axes)),
+    kind="view",
 )
-broadcast = Primitive("broadcast_to", _broadcast, lambda g, y, x, shape: g, kind="view")
-joined = Primitive("concatenate", lambda *arrays, axis: np.concatenate(arrays, axis), joint_derivative=_unjoin)
+broadcast_p = Primitive("broadcast_to", _broadcast, lambda g, y, x, shape: g, kind="view")
+concatenate_p = Primitive("concatenate", lambda *arrays, axis: np.concatenate(arrays, axis), joint_derivative=_unjoin)
 
 
 def as_shape(shape: Any) -> Shape:
@@ -91,7 +94,7 @@ def reshape(a: Value, /, shape: Any, order: str = "C", *, copy: bool | None = No
         return transpose(reshape(transpose(a), shape[::-1]))
     if order != "C":
         raise ValueError(f"order={order!r} depends on the layout in memory, which Tensors hide. Use 'C' or 'F'.")
-    return reshaped(a, shape=shape)
+    return reshape_p(a, shape=shape)
 
 
 @implements(np.ravel)
@@ -103,7 +106,7 @@ def ravel(a: Value, order: str = "C") -> Value:
 @implements(np.transpose)
 def transpose(a: Value, axes: Sequence[int] | None = None) -> Value:
     a = as_array(a)
-    return permuted(a, axes=tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim))
+    return transpose_p(a, axes=tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim))
 
 
 @implements(np.swapaxes)
@@ -112,7 +115,7 @@ def swapaxes(a: Value, axis1: int, axis2: int) -> Value:
     axes = list(range(a.ndim))
     first, second = normalize_axis_index(axis1, a.ndim), normalize_axis_index(axis2, a.ndim)
     axes[first], axes[second] = second, first
-    return permuted(a, axes=tuple(axes))
+    return transpose_p(a, axes=tuple(axes))
 
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
@@ -122,30 +125,30 @@ def matrix_transpose(x: Value, /) -> Value:
 
 @implements(np.rollaxis)
 def rollaxis(a: Value, axis: int, start: int = 0) -> Value:
-    return permuted(a, axes=np.rollaxis(np.empty(range(a.ndim)), axis, start).shape)
+    return transpose_p(a, axes=np.rollaxis(np.empty(range(a.ndim)), axis, start).shape)
 
 
 @implements(np.moveaxis)
 def moveaxis(a: Value, source: int | Sequence[int], destination: int | Sequence[int]) -> Value:
     # An array whose extents are its axis numbers shows where NumPy puts each axis.
-    return permuted(a, axes=np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
+    return transpose_p(a, axes=np.moveaxis(np.empty(range(a.ndim)), source, destination).shape)
 
 
 @implements(np.expand_dims)
 def expand_dims(a: Value, axis: int | Sequence[int]) -> Value:
     a = as_array(a)
-    return reshaped(a, shape=np.expand_dims(shape_only(a.shape), as_shape(axis)).shape)
+    return reshape_p(a, shape=np.expand_dims(shape_only(a.shape), as_shape(axis)).shape)
 
 
 @implements(np.squeeze)
 def squeeze(a: Value, axis: Axes = None) -> Value:
     """The same elements without the given axes of extent 1, by default without all such."""
-    return reshaped(a, shape=np.squeeze(shape_only(a.shape), axis).shape)
+    return reshape_p(a, shape=np.squeeze(shape_only(a.shape), axis).shape)
 
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Value, shape: Any) -> Value:
-    return broadcast(as_array(array), shape=as_shape(shape))
+    return broadcast_p(as_array(array), shape=as_shape(shape))
 
 
 def shape_only(shape: Shape) -> Any:
@@ -156,7 +159,7 @@ def shape_only(shape: Shape) -> Any:
 def with_rank(a: Value, rank: int) -> Value:
     """`a` with leading axes of length 1 added until it has at least `rank`."""
     a = as_array(a)
-    return a if a.ndim >= rank else reshaped(a, shape=(1,) * (rank - a.ndim) + a.shape)
+    return a if a.ndim >= rank else reshape_p(a, shape=(1,) * (rank - a.ndim) + a.shape)
 
 
 def along(axis: int, start: int | None = None, stop: int | None = None, step: int | None = None) -> tuple[slice, ...]:
@@ -166,7 +169,7 @@ def along(axis: int, start: int | None = None, stop: int | None = None, step: in
 
 def as_line(values: Value, axis: int, rank: int) -> Value:
     """A vector, shaped to broadcast along `axis` of an array of `rank` axes."""
-    return reshaped(values, shape=(values.size, *[1] * (rank - 1 - axis)))
+    return reshape_p(values, shape=(values.size, *[1] * (rank - 1 - axis)))
 
 
 def with_axis(a: Value, axis: int | None) -> tuple[Value, int]:
@@ -180,7 +183,7 @@ def concatenate(arrays: Sequence[Value], /, axis: int | None = 0, *, dtype: DTyp
     arrays = as_arrays(*arrays) if dtype is None else [astype(array, dtype) for array in arrays]
     if axis is None:
         arrays, axis = [ravel(array) for array in arrays], 0
-    return joined(*arrays, axis=normalize_axis_index(axis, arrays[0].ndim))
+    return concatenate_p(*arrays, axis=normalize_axis_index(axis, arrays[0].ndim))
 
 
 @implements(np.stack)
@@ -190,8 +193,8 @@ def stack(arrays: Sequence[Value], axis: int = 0, *, dtype: DTypeLike | None = N
         raise ShapeError(f"stack needs arrays of one shape, but got {sorted(shapes)}")
     shape = np.expand_dims(shape_only(arrays[0].shape), axis).shape
     if axis == 0 and len(shape) > 1:  # One reshape in all, and not one for each array.
-        return reshaped(concatenate(arrays, dtype=dtype), shape=(len(arrays), *shape[1:]))
-    return concatenate([reshaped(array, shape=shape) for array in arrays], axis, dtype=dtype)
+        return reshape_p(concatenate(arrays, dtype=dtype), shape=(len(arrays), *shape[1:]))
+    return concatenate([reshape_p(array, shape=shape) for array in arrays], axis, dtype=dtype)
 
 
 @implements(np.vstack)

@@ -9,7 +9,7 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import as_inexact, astype, select
 from tinygrad_lite.ops.checks import require
-from tinygrad_lite.ops.picking import take, take_along_axis
+from tinygrad_lite.ops.gathers import take, take_along_axis
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
 from tinygrad_lite.ops.reductions import merged, reduced_shape
 from tinygrad_lite.ops.shapes import Axes, along, as_arrays, as_line, moveaxis, reshape, with_axis
@@ -25,8 +25,8 @@ def _position_of(name: str, find: Callable[..., Value], extreme: Callable[..., V
 
 first_largest = _position_of("argmax", np.argmax, reductions.max)
 first_smallest = _position_of("argmin", np.argmin, reductions.min)
-sorting_order = Primitive("argsort", lambda x, axis: np.argsort(x, axis, stable=True))
-insertion_points = Primitive("searchsorted", np.searchsorted)
+argsort_p = Primitive("argsort", lambda x, axis: np.argsort(x, axis, stable=True))
+searchsorted_p = Primitive("searchsorted", np.searchsorted)
 
 
 def _locate(primitive: Primitive, a: Value, axis: int | None, keepdims: bool) -> Value:
@@ -53,7 +53,7 @@ def argsort(
     a, axis = with_axis(a, axis)
     if descending:  # NaN stays last and ties keep their order. Negation would wrap the lowest integer around.
         a = -a if a.dtype.kind == "f" else ~a
-    return sorting_order(a, axis=axis)
+    return argsort_p(a, axis=axis)
 
 
 @implements(np.sort)
@@ -93,7 +93,7 @@ def partition(a: Value, kth: Any, axis: int | None = -1, *, descending: bool = F
 
 @implements(np.searchsorted)
 def searchsorted(a: Value, v: Value, side: str = "left", sorter: Value = None) -> Value:
-    return insertion_points(as_array(a) if sorter is None else take(a, sorter), as_array(v), side=side)
+    return searchsorted_p(as_array(a) if sorter is None else take(a, sorter), as_array(v), side=side)
 
 
 @implements(np.nonzero)

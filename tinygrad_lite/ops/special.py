@@ -38,7 +38,7 @@ def _erf(x: Value) -> Value:
 
 
 def _normal_distribution(x: Value) -> Value:
-    return 0.5 + 0.5 * error_function(x * math.sqrt(0.5))
+    return 0.5 + 0.5 * erf_p(x * math.sqrt(0.5))
 
 
 def normal_density(x: Value) -> Value:
@@ -46,11 +46,9 @@ def normal_density(x: Value) -> Value:
     return np.exp(-0.5 * x * x) * (1 / math.sqrt(2 * math.pi))
 
 
-error_function = Primitive(
-    "erf", _erf, lambda g, y, x: chain(g, np.exp(-x * x) * (2 / math.sqrt(math.pi))), definition=_erf
-)
+erf_p = Primitive("erf", _erf, lambda g, y, x: chain(g, np.exp(-x * x) * (2 / math.sqrt(math.pi))), definition=_erf)
 # As one node, it keeps three large arrays out of the graph of each GELU.
-normal_distribution = Primitive(
+normal_cdf = Primitive(
     "normal_distribution",
     _normal_distribution,
     lambda g, y, x: chain(g, normal_density(x)),
@@ -60,4 +58,4 @@ normal_distribution = Primitive(
 
 def erf(x: Value) -> Value:
     """2 / √π times the integral of exp(-t²) from 0 to `x`."""
-    return error_function(as_inexact(x))
+    return erf_p(as_inexact(x))

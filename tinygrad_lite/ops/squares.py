@@ -5,13 +5,13 @@ import numpy as np
 from tinygrad_lite.ops.arithmetic import astype, divide
 from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
-from tinygrad_lite.ops.reductions import summed, with_kept_axes
+from tinygrad_lite.ops.reductions import sum_p, with_kept_axes
 
 
 def _mean_square(x: Value, count: Value, axes: Shape, keepdims: bool) -> Value:
     if x.dtype.char == "e":  # In float16 the sum or the count would overflow.
         return astype(_mean_square(astype(x, np.float32), count, axes, keepdims), x.dtype)
-    total = summed(np.square(x), axes=axes, keepdims=keepdims)
+    total = sum_p(np.square(x), axes=axes, keepdims=keepdims)
     return total / count if type(count) is int and count else divide(total, count)
 
 

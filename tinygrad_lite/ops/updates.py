@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.ops.arithmetic import astype, where
-from tinygrad_lite.ops.indexing import as_key, embed, gather, index, is_basic, scatter_add
+from tinygrad_lite.ops.indexing import as_key, gather, index, is_basic, scatter_add, slice_scatter
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array
 from tinygrad_lite.ops.shapes import broadcast_to, ravel, reshape, shape_only
 
@@ -55,7 +55,7 @@ class Updater:
         if is_basic(key):
             mask = np.zeros(shape, bool)
             mask[key] = True
-            return mask, embed(self._fitted(value, shape_only(shape)[key].shape), keys=(key,), shape=shape)
+            return mask, slice_scatter(self._fitted(value, shape_only(shape)[key].shape), keys=(key,), shape=shape)
         is_mask = len(key) == 2 and getattr(key[0], "dtype", None) == np.bool_
         if is_mask and key[0].shape == shape[: key[0].ndim] and as_array(value).ndim <= len(shape) - key[0].ndim:
             rest = shape[key[0].ndim :]

@@ -10,7 +10,7 @@ from tinygrad_lite.autograd.tensor import Tensor, gradient_of, is_leaf
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.primitive import Value, as_array, as_number
 from tinygrad_lite.ops.reductions import sum as accurate_sum
-from tinygrad_lite.optim.bundle import Bundle, StateCell
+from tinygrad_lite.optim.flat_parameters import FlatParameters, StateCell
 from tinygrad_lite.optim.group import Group, Rate
 from tinygrad_lite.state import Cell, active_tracer, peek, read, store, write
 
@@ -177,9 +177,9 @@ class Optimizer:
         self, group: Group, parameters: list[Tensor], gradients: dict[Tensor, Value], settings: Group
     ) -> list[Tensor]:
         """Update the small parameters as one array, and return the others."""
-        bundle: Bundle | None = peek(group._bundle)
+        bundle: FlatParameters | None = peek(group._bundle)
         if bundle is None or not bundle.stands_for(parameters):
-            store(group._bundle, bundle := Bundle(parameters, self._state))
+            store(group._bundle, bundle := FlatParameters(parameters, self._state))
         if bundle.members:
             gradient, state = bundle.joined([gradients[member] for member in bundle.members]), _State(bundle.state)
             bundle.advance(self._updated(bundle.weight, gradient, state, settings), state)

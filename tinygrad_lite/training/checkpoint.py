@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.threads import shard_count
+from tinygrad_lite.compiler.cores import shard_count
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.training.callbacks import Callback, watched
 from tinygrad_lite.training.files import Contents, FilePath, loading, remove_partial_files
 from tinygrad_lite.training.history import History
 from tinygrad_lite.training.settings import Settings
-from tinygrad_lite.training.team import current_team
+from tinygrad_lite.training.strategy import current_team
 
 _MOST_DIFFERENCES = 6
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from tinygrad_lite.compiler.threads import sharding
+from tinygrad_lite.compiler.cores import sharding
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.training.callbacks import Callbacks, Listener

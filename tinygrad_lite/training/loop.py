@@ -9,7 +9,7 @@ from tinygrad_lite.training.data import Data
 from tinygrad_lite.training.history import History
 from tinygrad_lite.training.inference import Evaluator
 from tinygrad_lite.training.progress import Progress, start_progress
-from tinygrad_lite.training.team import current_team
+from tinygrad_lite.training.strategy import current_team
 from tinygrad_lite.training.trainer import Trainer
 
 

@@ -15,7 +15,7 @@ from tinygrad_lite.state import active_tracer
 from tinygrad_lite.training.data import Chunk
 
 if TYPE_CHECKING:
-    from tinygrad_lite.compiler.workload import Workload
+    from tinygrad_lite.compiler.ir.workload import Workload
 
 # A native call returns after about this long, for the progress bar and for Ctrl-C, or with this much output.
 _SECONDS, _OUTPUT_BYTES = 0.05, 4 * 1024 * 1024

@@ -18,8 +18,8 @@ from tinygrad_lite.random import stream
 from tinygrad_lite.state import read
 from tinygrad_lite.training.data import Arrays, Data
 from tinygrad_lite.training.labels import class_labels
+from tinygrad_lite.training.strategy import current_team
 from tinygrad_lite.training.tables import Array, Table
-from tinygrad_lite.training.team import current_team
 
 # So many copies of a row stay on one side. More are dealt out singly: the model must see a value that is common.
 _COPIES = 10

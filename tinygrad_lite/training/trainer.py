@@ -16,7 +16,7 @@ from tinygrad_lite.training.objective import Objective
 from tinygrad_lite.training.progress import Progress
 from tinygrad_lite.training.runner import Runner
 from tinygrad_lite.training.snapshot import Inventory, Snapshot
-from tinygrad_lite.training.team import current_team
+from tinygrad_lite.training.strategy import current_team
 
 # Gets the number of a batch and the logs so far, and returns whether the epoch is to end there.
 type AfterBatch = Callable[[int, dict[str, float]], bool]

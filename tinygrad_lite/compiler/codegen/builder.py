@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_lite.compiler.graph import DType
+from tinygrad_lite.compiler.ir.graph import DType
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 # A loop counter: the name of a register, or a number that is known now.

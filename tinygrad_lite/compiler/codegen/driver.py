@@ -4,8 +4,8 @@ A kernel that is worth sharing is cut into parts. The driver offers one to each 
 back every offer that still stands. So it never waits for a helper that is asleep, slow to start or not running at all.
 """
 
-from tinygrad_lite.compiler import table, threads
-from tinygrad_lite.compiler.target import Target
+from tinygrad_lite.compiler.codegen import opcodes
+from tinygrad_lite.compiler.ir.target import Target
 
 _IDLE, _OFFERED, _TAKEN, _ASLEEP = range(4)
 # A waiting thread lets others run after every few microseconds, and an idle helper sleeps after a few hundred.
@@ -68,18 +68,18 @@ define i64 @run(ptr %table) nounwind {{
 entry:
   %ours = load i64, ptr @mode
   %theirs = call i64 @swap_mode(i64 %ours)
-  {_word("pool", "table", table.POOL, "ptr")}
-  {_word("start", "table", table.NEXT)}
+  {_word("pool", "table", opcodes.POOL, "ptr")}
+  {_word("start", "table", opcodes.NEXT)}
   br label %step
 step:
-  %position = phi i64 [%start, %entry], [%next, %alone], [%next, %shared], [%next, %check], [%next, %move],
-    [%following, %repeat]
+  %position = phi i64 [%start, %entry], [%next, %alone], [%next, %shared], [%next, %branch], [%next, %move],
+    [%destination, %taken], [%following, %repeat]
   {_word("code", "table", "%position")}
   {_word("length", "code.at", 1)}
   {_word("first", "code.at", 2)}
   {_address("rest", "code.at", 3)}
   %next = add i64 %position, %length
-  %is.kernel = icmp ugt i64 %code, {table.PYTHON}
+  %is.kernel = icmp ugt i64 %code, {opcodes.PYTHON}
   br i1 %is.kernel, label %kernel, label %special
 kernel:
   %function = inttoptr i64 %code to ptr
@@ -92,13 +92,16 @@ shared:
   call void @share(ptr %pool, ptr %function, ptr %rest.at, i64 %first)
   br label %step
 special:
-  switch i64 %code, label %exit [i64 {table.CHECK}, label %check  i64 {table.MOVE}, label %move
-    i64 {table.REPEAT}, label %repeat]
-check:
+  switch i64 %code, label %exit [i64 {opcodes.BRANCH}, label %branch  i64 {opcodes.MOVE}, label %move
+    i64 {opcodes.REPEAT}, label %repeat]
+branch:
   %flag.at = inttoptr i64 %first to ptr
   %flag = load i8, ptr %flag.at
-  %passed = icmp ne i8 %flag, 0
-  br i1 %passed, label %step, label %exit
+  %is.true = icmp ne i8 %flag, 0
+  br i1 %is.true, label %taken, label %step
+taken:
+  {_word("destination", "rest.at", 0)}
+  br label %step
 move:
   %pair = phi i64 [2, %special], [%next.pair, %advance]
   %all.moved = icmp eq i64 %pair, %length
@@ -122,11 +125,11 @@ repeat:
   br label %step
 exit:
   call i64 @swap_mode(i64 %theirs)
-  %is.end = icmp eq i64 %code, {table.END}
+  %is.end = icmp eq i64 %code, {opcodes.END}
   %stop = select i1 %is.end, i64 0, i64 %position
-  %resume = select i1 %is.end, i64 {table.START}, i64 %next
+  %resume = select i1 %is.end, i64 {opcodes.START}, i64 %next
   store i64 %resume, ptr %start.at
-  {_address("stop", "table", table.STOP)}
+  {_address("stop", "table", opcodes.STOP)}
   store i64 %stop, ptr %stop.at
   ret i64 %stop
 }}"""
@@ -164,8 +167,8 @@ define void @with_subnormals(ptr %arguments, i64 %part, i64 %parts) nounwind {{
 _SHARE = f"""
 define internal void @share(ptr %pool, ptr %kernel, ptr %arguments, i64 %most) nounwind {{
 entry:
-  {_word("threads", "pool", threads.THREADS)}
-  {_address("busy", "pool", threads.BUSY)}
+  {_word("threads", "pool", opcodes.THREADS)}
+  {_address("busy", "pool", opcodes.BUSY)}
   %is.plenty = icmp ult i64 %most, %threads
   %parts = select i1 %is.plenty, i64 %most, i64 %threads
   %is.several = icmp ugt i64 %parts, 1
@@ -182,10 +185,10 @@ alone:
   ret void
 offer:
   %helper = phi i64 [1, %claim], [%next.helper, %offered]
-  %box = getelementptr [{threads.LINE_WORDS} x i64], ptr %pool, i64 %helper
-  {_address("kernel", "box", threads.KERNEL)}
-  {_address("arguments", "box", threads.ARGUMENTS)}
-  {_address("parts", "box", threads.PARTS)}
+  %box = getelementptr [{opcodes.LINE_WORDS} x i64], ptr %pool, i64 %helper
+  {_address("kernel", "box", opcodes.KERNEL)}
+  {_address("arguments", "box", opcodes.ARGUMENTS)}
+  {_address("parts", "box", opcodes.PARTS)}
   store ptr %kernel, ptr %kernel.at
   store ptr %arguments, ptr %arguments.at
   store i64 %parts, ptr %parts.at
@@ -193,8 +196,8 @@ offer:
   %was.asleep = icmp eq i64 %was, {_ASLEEP}
   br i1 %was.asleep, label %wake, label %offered
 wake:
-  {_word("release", "pool", threads.RELEASE, "ptr")}
-  {_word("lock", "box", threads.LOCK, "ptr")}
+  {_word("release", "pool", opcodes.RELEASE, "ptr")}
+  {_word("lock", "box", opcodes.LOCK, "ptr")}
   call void %release(ptr %lock)
   br label %offered
 offered:
@@ -206,7 +209,7 @@ own:
   br label %collect
 collect:
   %part = phi i64 [1, %own], [%next.part, %collected]
-  %state = getelementptr [{threads.LINE_WORDS} x i64], ptr %pool, i64 %part
+  %state = getelementptr [{opcodes.LINE_WORDS} x i64], ptr %pool, i64 %part
   %seen = call i64 @wait(ptr %pool, ptr %state, i64 {_TAKEN}, i64 -1)
   %stands = icmp eq i64 %seen, {_OFFERED}
   br i1 %stands, label %withdraw, label %collected
@@ -234,10 +237,10 @@ define void @help(ptr %box) nounwind {{
 entry:
   %ours = load i64, ptr @mode
   call i64 @swap_mode(i64 %ours)
-  {_word("pool", "box", threads.HEADER, "ptr")}
-  {_word("part", "box", threads.PART)}
-  {_word("lock", "box", threads.LOCK, "ptr")}
-  {_word("acquire", "pool", threads.ACQUIRE, "ptr")}
+  {_word("pool", "box", opcodes.HEADER, "ptr")}
+  {_word("part", "box", opcodes.PART)}
+  {_word("lock", "box", opcodes.LOCK, "ptr")}
+  {_word("acquire", "pool", opcodes.ACQUIRE, "ptr")}
   br label %idle
 idle:
   %seen = call i64 @wait(ptr %pool, ptr %box, i64 {_IDLE}, i64 {_SPINS_TO_SLEEP})
@@ -249,9 +252,9 @@ idle:
 act:
   br i1 %is.offered, label %work, label %sleep
 work:
-  {_word("kernel", "box", threads.KERNEL, "ptr")}
-  {_word("arguments", "box", threads.ARGUMENTS, "ptr")}
-  {_word("parts", "box", threads.PARTS)}
+  {_word("kernel", "box", opcodes.KERNEL, "ptr")}
+  {_word("arguments", "box", opcodes.ARGUMENTS, "ptr")}
+  {_word("parts", "box", opcodes.PARTS)}
   call void %kernel(ptr %arguments, i64 %part, i64 %parts)
   store atomic i64 {_IDLE}, ptr %box release, align 8
   br label %idle
@@ -279,7 +282,7 @@ spin:
   %is.due = icmp eq i64 %beat, 0
   br i1 %is.due, label %let.others, label %look
 let.others:
-  {_word("yield", "pool", threads.YIELD, "ptr")}
+  {_word("yield", "pool", opcodes.YIELD, "ptr")}
   call i32 %yield()
   br label %look
 done:

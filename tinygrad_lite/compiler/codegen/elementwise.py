@@ -6,7 +6,7 @@ import numpy as np
 
 from tinygrad_lite.compiler.codegen.approximations import LARGEST_ANGLE, Approximations
 from tinygrad_lite.compiler.codegen.builder import BOOL, INT64, Builder, Index, Register, constant
-from tinygrad_lite.compiler.graph import DType
+from tinygrad_lite.compiler.ir.graph import DType
 
 type Emitter = Callable[..., Register]
 

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from tinygrad_lite.compiler.codegen.builder import BOOL, INT64, Builder, Index, Register, constant
 from tinygrad_lite.compiler.codegen.reductions import Reducer
 from tinygrad_lite.compiler.codegen.walker import Carried, Cursor, Lanes, Walker, only
-from tinygrad_lite.compiler.costs import widest
-from tinygrad_lite.compiler.kernels import Access, Buffer
-from tinygrad_lite.compiler.target import Target
-from tinygrad_lite.compiler.tiling import Tiled
+from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.target import Target
+from tinygrad_lite.compiler.ir.tiled import Tiled
+from tinygrad_lite.compiler.passes.costs import widest
 
 
 def emit_kernel(name: str, tiled: Tiled, target: Target) -> list[Builder]:
@@ -40,8 +40,8 @@ class _Emitter:
             self.sums = self.builder.emit(f"alloca [{self.scratch.buffer.bytes} x i8], align 64")
         if tiled.split is not None:
             self.range = self._share(tiled.split)
-        if tiled.errand is not None:
-            self.run_errand = self._errand()
+        if tiled.prefetch is not None:
+            self.run_prefetch = self._prefetch()
         last = [self.column, self.row] if tiled.columns_outermost else [self.row, self.column]
         self._tiles(cursor, [*range(self.row), *last], {})
 
@@ -61,7 +61,7 @@ class _Emitter:
         stop = emit(f"add i64 {start}, {strips}")
         return emit(f"udiv i64 {start}, %parts"), emit(f"udiv i64 {stop}, %parts")
 
-    def _errand(self) -> Callable[[], None]:
+    def _prefetch(self) -> Callable[[], None]:
         """What emits a call for the next part of the errand, whose address and arguments follow the kernel's."""
         builder, count = self.builder, len(self.kernel.accesses)
         tiles = math.prod(map(self.tiled.strips, range(len(self.kernel.shape))))
@@ -109,8 +109,8 @@ class _Emitter:
         if self.tiled.style == "transpose":
             self._transpose(cursor, height, width)
             return
-        if self.tiled.errand is not None:
-            self.run_errand()
+        if self.tiled.prefetch is not None:
+            self.run_prefetch()
         if self.kernel.reduction:
             cursor = {**cursor, self.scratch: self.sums}
             reducer = Reducer(self.walker, self.kernel, self.scratch, self.target)

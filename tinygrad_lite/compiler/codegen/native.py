@@ -18,12 +18,13 @@ import llvmlite.binding as llvm
 
 from tinygrad_lite.compiler.codegen.driver import driver_source
 from tinygrad_lite.compiler.codegen.loops import emit_kernel
-from tinygrad_lite.compiler.kernels import Access, Buffer, Kernel
-from tinygrad_lite.compiler.target import Target
-from tinygrad_lite.compiler.tiling import Tiled
+from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.kernels import Kernel
+from tinygrad_lite.compiler.ir.target import Target
+from tinygrad_lite.compiler.ir.tiled import Tiled
 
 # An errand is called through its address, so which one it is makes no difference to the code.
-_ANY_ERRAND = Tiled(Kernel((), ()), 1, 1)
+_ANY_PREFETCH = Tiled(Kernel((), ()), 1, 1)
 
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit a compilation that is half done.
@@ -135,4 +136,4 @@ def _abstract(tiled: Tiled, describe: Callable[[int, Access], object]) -> Tiled:
     """A kernel with each access described by its place among the arguments, and not by its buffer."""
     described = {access: describe(place, access) for place, access in enumerate(tiled.kernel.accesses)}
     kernel = replace(tiled.kernel.with_accesses(described.__getitem__), keeps_subnormals=False)
-    return tiled._replace(kernel=kernel, cycles=0, parts=1, errand=tiled.errand and _ANY_ERRAND)
+    return tiled._replace(kernel=kernel, cycles=0, parts=1, prefetch=tiled.prefetch and _ANY_PREFETCH)

@@ -7,7 +7,8 @@ import numpy as np
 
 from tinygrad_lite.compiler.codegen import elementwise
 from tinygrad_lite.compiler.codegen.builder import INT64, Builder, Index, Register, constant, constants
-from tinygrad_lite.compiler.kernels import Access, Instruction, accesses_of
+from tinygrad_lite.compiler.ir.buffers import Access
+from tinygrad_lite.compiler.ir.kernels import Instruction, accesses_of
 
 # The address of the element in hand, for each access.
 type Cursor = dict[Access, str]

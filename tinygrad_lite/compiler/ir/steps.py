@@ -1,0 +1,119 @@
+"""The steps of a program: kernels, host calls, and regions that own further steps.
+
+`Work` is `Kernel` up to the tiling pass, and `Tiled` from there on.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.graph import Node
+from tinygrad_lite.compiler.ir.kernels import Kernel
+from tinygrad_lite.compiler.ir.tiled import Tiled
+
+type Step[Work: (Kernel, Tiled) = Kernel] = Work | HostCall | Region[Work]
+
+
+@dataclass(frozen=True, eq=False)
+class HostCall:
+    """A node that NumPy computes between native steps.
+
+    A check has no `result`. It is called only if native code has found `passed` false, to raise the very error that
+    eager code would. It counts as writing the array that it checks, so that readers wait for it.
+    """
+
+    node: Node
+    operands: tuple[Access, ...]
+    result: Access | None = None
+    passed: Access | None = None
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [access.buffer for access in (*self.operands, self.passed) if access is not None]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [(self.result or self.operands[0]).buffer]
+
+    def __str__(self) -> str:
+        return "check" if self.result is None else f"NumPy {list(self.node.shape)}: {self.node.primitive}"
+
+
+@dataclass(frozen=True, eq=False)
+class Region[Work: (Kernel, Tiled) = Kernel]:
+    """A step that owns a `body`. Its subclasses say how often that runs."""
+
+    body: list[Step[Work]]
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        return [buffer for step in self.body for buffer in step.reads]
+
+    @cached_property
+    def writes(self) -> list[Buffer]:
+        return [buffer for step in self.body for buffer in step.writes]
+
+    def with_body(self, body: list[Step[Work]]) -> Self:
+        return replace(self, body=body)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop[Work: (Kernel, Tiled) = Kernel](Region[Work]):
+    """Runs `count` times, at least once. After each iteration, accesses advance by their `loop_stride`."""
+
+    count: int
+
+    def __str__(self) -> str:
+        return f"repeat {self.count} times"
+
+
+@dataclass(frozen=True, eq=False)
+class Conditional[Work: (Kernel, Tiled) = Kernel](Region[Work]):
+    """A region that depends on the boolean at `condition`."""
+
+    condition: Access
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        return [self.condition.buffer, *[buffer for step in self.body for buffer in step.reads]]
+
+
+class While[Work: (Kernel, Tiled) = Kernel](Conditional[Work]):
+    """Runs as long as the condition holds, which is tested before each iteration."""
+
+    def __str__(self) -> str:
+        return "while"
+
+
+class If[Work: (Kernel, Tiled) = Kernel](Conditional[Work]):
+    """Runs once if the condition holds."""
+
+    def __str__(self) -> str:
+        return "if"
+
+
+@dataclass(frozen=True, eq=False)
+class Parallel[Work: (Kernel, Tiled) = Kernel](Region[Work]):
+    """A fork-join region: its body is the first of `shards` that threads run at once, and never returns to Python.
+
+    From one shard to the next, the accesses to a buffer advance by its `shard_strides`. Shards overlap only in the
+    `shared` buffers, which are read-only.
+    """
+
+    shards: int
+    shard_strides: dict[Buffer, int] = field(default_factory=dict)
+    shared: set[Buffer] = field(default_factory=set)
+
+    def __str__(self) -> str:
+        return f"parallel in {self.shards} shards"
+
+
+def walk[Work: (Kernel, Tiled)](steps: Sequence[Step[Work]]) -> Iterator[Step[Work]]:
+    """All steps at any depth, each region before its body."""
+    stack = list(reversed(steps))
+    while stack:
+        yield (step := stack.pop())
+        if isinstance(step, Region):
+            stack += reversed(step.body)

@@ -1,0 +1,49 @@
+"""The one description of a processor that code generation works from."""
+
+import functools
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from tinygrad_lite.compiler.cores import shard_count
+from tinygrad_lite.compiler.ir.graph import DType
+
+
+class Target(NamedTuple):
+    """A processor, in LLVM's terms. Work is laid out for its `cores`, however many threads then run it."""
+
+    triple: str
+    cpu: str
+    features: str
+    cores: int = 2
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def vector_bytes(self) -> int:
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.vector_bytes == 64 or self.is_arm else 16
+
+    def lanes(self, dtype: DType, extent: int) -> int:
+        """The vector width for an axis: a whole register, or the smallest power of two that covers a short axis."""
+        return min(self.vector_bytes // max(dtype.itemsize, 4), 1 << (max(extent, 1) - 1).bit_length())
+
+
+def host() -> Target:
+    """The processor that this process runs on."""
+    return Target(*_instruction_set(), shard_count())
+
+
+@functools.cache
+def _instruction_set() -> tuple[str, str, str]:
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()

@@ -1,0 +1,48 @@
+"""A kernel with its schedule: the register tile, the axis of the SIMD lanes, and how threads split it."""
+
+import math
+from typing import Literal, NamedTuple
+
+from tinygrad_lite.compiler.ir.buffers import Buffer
+from tinygrad_lite.compiler.ir.kernels import Kernel
+
+
+class Tiled(NamedTuple):
+    """A kernel whose last two axes are the rows and columns of tiles. Its body runs with lanes along the columns.
+
+    Its reduction does too, unless `style` is "across": then lanes go along the last reduced axis and are combined at
+    the end. "transpose" is a copy that reads along rows, and "scalar" a scatter whose lanes could collide. Up to
+    `parts` threads may share the axis `split`. The body works on `interleave` vectors at a time. Before each
+    tile, a matmul runs a part of its `prefetch`.
+    """
+
+    kernel: Kernel
+    rows: int
+    columns: int
+    style: Literal["along", "across", "transpose", "scalar"] = "along"
+    columns_outermost: bool = False
+    interleave: int = 1
+    cycles: float = 0
+    split: int | None = None
+    parts: int = 1
+    prefetch: Tiled | None = None
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return self.kernel.reads
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return self.kernel.writes
+
+    def step(self, axis: int) -> int:
+        """The extent of a tile along an axis."""
+        return {-2: self.rows, -1: self.columns}.get(axis - len(self.kernel.shape), 1)
+
+    def strips(self, axis: int) -> int:
+        """The number of tiles along an axis."""
+        return math.ceil(self.kernel.shape[axis] / self.step(axis))
+
+    def __str__(self) -> str:
+        shared = "" if self.split is None else f"; shared along axis {self.split}"
+        return f"{self.kernel}{'; keeps subnormals' * self.kernel.keeps_subnormals}{shared}"

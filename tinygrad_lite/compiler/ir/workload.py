@@ -1,0 +1,24 @@
+"""How large a graph is."""
+
+from typing import NamedTuple
+
+from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, Graph
+
+
+class Workload(NamedTuple):
+    """The bytes of its state and constants, of its largest other array, and of all that it computes."""
+
+    state: int
+    largest: int
+    total: int
+
+
+def measure(graph: Graph, argument_count: int) -> Workload:
+    """The workload of a graph whose first inputs are arguments."""
+    computed = [n for n in graph.nodes if n.primitive not in (INPUT, LITERAL) and n.primitive.kind != "view"]
+    sizes = {node: node.size * node.dtype.itemsize for node in (*graph.inputs, *computed)}
+    return Workload(
+        sum(sizes[node] for node in graph.inputs[argument_count:]),
+        max([sizes[node] for node in (*graph.inputs[:argument_count], *computed)], default=0),
+        sum(sizes[node] * (node.loop.options["length"] if node.loop else 1) for node in computed),
+    )

@@ -1,0 +1,1 @@
+"""Lowering: from the graph's ops to kernels, which are loop nests."""

@@ -1,0 +1,56 @@
+"""Lowers a sliding product to one kernel that reads its windows where they lie.
+
+Vectors can run along the batch, the outputs, the channels, the groups or the last spatial axis. Each choice wants its
+own layout of the operands, so each is priced with the copies that it needs.
+"""
+
+from tinygrad_lite.compiler.ir.buffers import Access, dense
+from tinygrad_lite.compiler.ir.graph import Node
+from tinygrad_lite.compiler.ir.kernels import Kernel, copy, matmul
+from tinygrad_lite.compiler.ir.layouts import with_fastest
+from tinygrad_lite.compiler.ir.target import Target
+from tinygrad_lite.compiler.passes import costs
+from tinygrad_lite.ops.primitive import Shape
+
+# The fastest axis of the input, the kernel and the result, or None for any.
+_LAYOUTS = [(0, None, 0), (None, 1, 2), (2, 2, None), (1, 0, 1), (-1, None, -1), (-1, -1, None)]
+# What a layout costs beyond this kernel: pooling cannot use whole vectors along a spatial axis, and with the batch
+# fastest, every product of the backward pass fills its vectors whatever the channels.
+_LATER_COSTS: dict[int | None, float] = {0: 1.0, 2: 1.0, -1: 1.6}
+_OTHER_LATER_COST = 1.25
+
+
+def lower_correlation(node: Node, x: Access, kernel: Access, target: Target) -> tuple[list[Kernel], Access]:
+    """The kernels that compute a node, and the place of the result."""
+
+    def price(layout: tuple[int | None, ...]) -> float:
+        cycles = sum(costs.cheapest(each.coalesced(), target).cycles for each in _arranged(node, x, kernel, *layout)[0])
+        return cycles * _LATER_COSTS.get(layout[0], _OTHER_LATER_COST)
+
+    return _arranged(node, x, kernel, *min(_LAYOUTS, key=price))
+
+
+def _arranged(node: Node, x: Access, kernel: Access, *fastest: int | None) -> tuple[list[Kernel], Access]:
+    (x_shape, kernel_shape), copies = [operand.shape for operand in node.operands], list[Kernel]()
+    x, kernel = _relaid(x, x_shape, fastest[0], copies), _relaid(kernel, kernel_shape, fastest[1], copies)
+    result = dense(node.shape, node.dtype, _order(len(node.shape), fastest[2]))
+    by_row, by_group, by_channel, *by_place = x.strides
+    by_position, by_tap = ([*map(int.__mul__, by_place, node.options[name])] for name in ("stride", "dilation"))
+    left = x.with_strides([by_row, by_group, 0, *by_position, by_channel, *by_tap])
+    right = kernel.with_strides([0, *kernel.strides[:2], *[0] * len(by_place), *kernel.strides[2:]])
+    return [*copies, matmul(node.shape, kernel_shape[2:], left, right, result).without_unit_axes()], result
+
+
+def _order(rank: int, fastest: int | None) -> list[int]:
+    """With the batch fastest, the lines of an image are slowest. Threads then keep their lines from layer to layer."""
+    if fastest == 0:
+        return [3, 1, 2, *range(4, rank), 0]
+    return sorted(range(rank), key=lambda axis: axis == fastest)
+
+
+def _relaid(array: Access, shape: Shape, axis: int | None, copies: list[Kernel]) -> Access:
+    if axis is None or array.strides[axis] == 1 or shape[axis] == 1:
+        return array
+    relaid = dense(shape, array.buffer.dtype, with_fastest(array.strides, axis) if axis else _order(len(shape), 0))
+    copies.append(copy(shape, array, relaid).without_unit_axes())
+    return relaid

@@ -1,0 +1,84 @@
+"""Finds the elementwise nodes that need no memory, because a single kernel can compute them on its way."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from tinygrad_lite.compiler.codegen.elementwise import OPERATIONS, is_native
+from tinygrad_lite.compiler.ir.graph import Graph, Node
+from tinygrad_lite.ops.primitive import PRIMITIVES
+from tinygrad_lite.ops.reductions import max_p, min_p, sum_p
+
+REDUCTIONS = {sum_p: "add", max_p: "maximum", min_p: "minimum"}
+# The instruction for each elementwise primitive that has one.
+OPCODES = {PRIMITIVES[name]: name for name in OPERATIONS}
+# Compile time grows faster than a kernel's length, so very long formulas are cut.
+LONGEST_FORMULA = 200
+_QUICK = {"add", "subtract", "multiply", "negative", "where", "equal", "not_equal", "less", "greater", "absolute"}
+_MOST_REPEATED = 4
+
+
+def is_elementwise(node: Node) -> bool:
+    """Whether a node is an elementwise operation that there is code for."""
+    dtypes = [operand.dtype for operand in node.operands]
+    return node.primitive in OPCODES and is_native(OPCODES[node.primitive], dtypes, node.dtype, node.size)
+
+
+def is_reduction(node: Node) -> bool:
+    """Whether a node is a reduction that there is code for."""
+    return node.primitive in REDUCTIONS and node.dtype != np.float16
+
+
+def owners(graph: Graph) -> dict[Node, set[Node]]:
+    """For each node that needs no memory, the nodes whose kernels compute it."""
+    consumers = defaultdict(list)
+    for node in graph.nodes:
+        for operand in node.operands:
+            consumers[operand].append(node)
+    elementwise = set(filter(is_elementwise, graph.nodes))
+    candidates, repeatable = elementwise - {*graph.outputs, *graph.updates.values()}, _repeatable(graph, elementwise)
+    early = _worth_computing_early(graph, elementwise)
+    owner: dict[Node, set[Node]] = {}
+    length: Counter[Node] = Counter()
+    for node in filter(candidates.__contains__, reversed(graph.nodes)):
+        users = consumers[node]
+        roots = {root for user in users for root in owner.get(user, [user])}
+        # A value that is broadcast, or used in a loop, would be computed again and again.
+        fits = all(is_reduction(user) or (user in elementwise and user.shape == node.shape) for user in users)
+        has_room = all(root.loop is node.loop and length[root] < LONGEST_FORMULA for root in roots)
+        if fits and has_room and node not in early and (len(roots) == 1 or node in repeatable):
+            owner[node] = roots
+            length.update(roots)
+    return owner
+
+
+def _worth_computing_early(graph: Graph, elementwise: set[Node]) -> set[Node]:
+    """Arrays that are made of several results of one kernel and then wait for a later one, as a slope does.
+
+    Computed in that first kernel, they take the place of all those results in memory.
+    """
+    source: dict[Node, int] = {}  # The number of the latest kernel whose result a node needs, or 0 for none.
+    merging, early = set[Node](), set[Node]()
+    for number, node in enumerate(graph.nodes):
+        if node not in elementwise and node.primitive.kind != "view":
+            source[node] = number if node.operands else 0
+            continue
+        arrays = {each for each in node.operands if each.size == node.size}
+        source[node] = max([source[each] for each in arrays], default=0)
+        waiting = {each for each in arrays if source[each] < source[node]}
+        early |= waiting & merging
+        if source[node] and len(arrays - waiting) > 1:
+            merging.add(node)
+    return early
+
+
+def _repeatable(graph: Graph, elementwise: set[Node]) -> set[Node]:
+    """Arrays that are a few quick steps from a single other one, so that computing them twice beats storing them."""
+    origins: dict[Node, tuple[Node, int]] = {}
+    for node in graph.nodes:
+        if node in elementwise and OPCODES[node.primitive] in _QUICK and node.size > 1:
+            arrays = [origins.get(each, (each, 0)) for each in node.operands if each.size == node.size]
+            steps = 1 + sum(count for _, count in arrays)
+            if len({origin for origin, _ in arrays}) == 1 and steps <= _MOST_REPEATED:
+                origins[node] = arrays[0][0], steps
+    return set(origins)

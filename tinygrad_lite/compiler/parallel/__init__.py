@@ -1,0 +1,1 @@
+"""Parallelization: how work is sharded among threads."""

@@ -1,0 +1,1 @@
+"""Passes over kernels, and the cost model that guides them."""

@@ -1,0 +1,162 @@
+"""Rough counts of cycles, by which the axis of the vectors is chosen."""
+
+import itertools
+import math
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.graph import DType
+from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, accesses_of
+from tinygrad_lite.compiler.ir.target import Target
+
+# Cycles for a vector, where that is not the usual half.
+_SLOW = {"literal": 0, "reduced": 0, "divide": 3, "sqrt": 5, "exp": 8, "expm1": 16, "log1p": 16}
+_SLOW |= dict.fromkeys(["log", "tanh", "sin", "cos"], 12) | dict.fromkeys(["floor_divide", "remainder"], 40)
+_CALL = 30
+_LARGE_STATE = 32 * 1024
+_SMALLEST_TRANSPOSED = 256
+
+
+class Choice(NamedTuple):
+    """The axis along which the body runs, and the reduced axis along which the terms do if it is not that one too."""
+
+    cycles: float
+    column: int
+    inner: int | None
+
+
+def cheapest(kernel: Kernel, target: Target, invariant: Set[Buffer] = frozenset()) -> Choice:
+    """The best axes for the lanes; ties go to later ones. Copying a `steady` buffer is free, as a loop does it once."""
+    rank = len(kernel.shape)
+    inner = [None, *reversed(range(rank, rank + len(kernel.reduced)))]
+    pairs = itertools.product(inner, reversed(range(rank)))
+    choices = [Choice(_cycles(kernel, column, axis, target, invariant), column, axis) for axis, column in pairs]
+    return min(choices, key=lambda choice: choice.cycles)
+
+
+def matmul_tile(rows: int, vectors: int, registers: int) -> tuple[int, int]:
+    """Rows and vectors of a tile whose accumulators fit in the registers beside one row of operands."""
+    vectors = even_part(vectors, registers // (8 if rows > 1 else 4))
+    return even_part(rows, min(12, (registers - vectors - 2) // vectors)), vectors
+
+
+def across_tile(rows: int, columns: int, registers: int) -> tuple[int, int]:
+    """The same for a product with its lanes along the reduction, where each result takes a register."""
+    rows = even_part(rows, 4 if registers > 16 else 3)
+    return rows, even_part(columns, min(8, (registers - rows - 2) // rows))
+
+
+def even_part(total: int, most: int) -> int:
+    """The size of the parts when `total` is cut as evenly as possible into parts of at most `most`."""
+    return math.ceil(total / math.ceil(total / most))
+
+
+def widest(code: Sequence[Instruction]) -> DType:
+    """The dtype that sets the number of lanes for some code."""
+    return max((each.dtype for each in code if each.operation != "literal"), key=lambda dtype: dtype.itemsize)
+
+
+def variation(code: Sequence[Instruction], axis: int) -> list[bool]:
+    """For each instruction, whether its value changes along an axis."""
+    varies: list[bool] = []
+    for each in code:
+        moves = each.operation == "reduced" or (each.touches_memory and each.argument.strides[axis] != 0)
+        varies.append(moves or any(varies[operand] for operand in each.operands))
+    return varies
+
+
+def is_short(code: Sequence[Instruction]) -> bool:
+    """Whether code is cheap enough to compile several times over."""
+    return len(code) < 12
+
+
+def latency(code: Sequence[Instruction]) -> float:
+    """Cycles from the first load to the last store."""
+    ready: list[float] = []
+    for each in code:
+        ready.append(max([ready[operand] for operand in each.operands], default=0) + 6 * _SLOW.get(each.operation, 0.5))
+    return max(ready)
+
+
+def collides(kernel: Kernel, axis: int) -> bool:
+    """Whether two steps along an axis may add to the same element."""
+    sums = [each for each in kernel.body if each.operation == "accumulate"]
+    return any(
+        each.argument.strides[axis] == 0
+        or (each.computed_offset is not None and variation(kernel.body, axis)[each.computed_offset])
+        for each in sums
+    )
+
+
+def footprint(access: Access, extents: Sequence[int]) -> int:
+    """How many elements an access would touch if none of them overlapped."""
+    return math.prod(extent for extent, stride in zip(extents, access.strides, strict=False) if stride)
+
+
+def is_worth_transposing(each: Instruction, extents: Sequence[int], axis: int) -> bool:
+    """Whether a load or store goes across the layout of its array, and a transposed copy would beat doing so."""
+    if each.operation not in ("load", "store") or each.computed_offset is not None or each.dtype.itemsize < 4:
+        return False
+    strides = each.argument.strides
+    is_crosswise = strides[axis] not in (0, 1) and 1 in strides and min(extents[axis], extents[strides.index(1)]) >= 4
+    return is_crosswise and footprint(each.argument, extents) >= _SMALLEST_TRANSPOSED
+
+
+def sharing_axes(kernel: Kernel, axis: int) -> list[int]:
+    """The axes of a product along which the factors that vary with `axis` stay the same, the longest first."""
+    varying = [access for access in accesses_of(kernel.terms) if access.strides[axis]]
+    sharing = [a for a in reversed(range(len(kernel.shape))) if a != axis and not any(v.strides[a] for v in varying)]
+    return sorted(sharing, key=lambda each: -kernel.shape[each])
+
+
+def _cycles(kernel: Kernel, column: int, inner: int | None, target: Target, invariant: Set[Buffer]) -> float:
+    extents = kernel.extents
+    points = math.prod(kernel.shape)
+    lanes = 1 if collides(kernel, column) else target.lanes(widest(kernel.body), extents[column])
+    cycles = _CALL + points * _steps(extents[column], lanes) * _code_cycles(kernel.body, kernel.shape, column, lanes)
+    if kernel.reduction is None:
+        return cycles
+    axis = column if inner is None else inner
+    lanes = target.lanes(kernel.terms[-1].dtype, extents[axis])
+    steps = math.prod(extents) * _steps(extents[axis], lanes)
+    if inner is not None:
+        cycles += points * math.log2(2 * lanes)
+    if kernel.reduction != "dot":
+        return cycles + steps * _code_cycles(kernel.terms, extents, axis, lanes)
+    strided = [access for access in accesses_of(kernel.terms) if access.strides[axis] not in (0, 1)]
+    packing = sum(_transposing(a, extents) for a in strided if a.loop_stride or a.buffer not in invariant)
+    height = max([kernel.shape[each] for each in sharing_axes(kernel, column)], default=1)
+    if inner is None:
+        rows, vectors = matmul_tile(height, math.ceil(extents[column] / lanes), target.registers)
+    else:
+        rows, vectors = across_tile(height, extents[column], target.registers)
+    # Two multiplications and two loads fit in a cycle, and an accumulator is busy for four.
+    step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + (rows + vectors) / 8
+    return cycles + packing + steps * step / (rows * vectors)
+
+
+def _transposing(access: Access, extents: Sequence[int]) -> float:
+    """The cycles for a transposed copy. Large state costs more: each thread owns some rows, and would read all."""
+    size = footprint(access, extents)
+    return 200 + size * (0.8 if access.buffer.slot is not None and size > _LARGE_STATE else 0.4)
+
+
+def _steps(extent: int, lanes: int) -> float:
+    """Vector steps for each element of an axis."""
+    return math.ceil(extent / lanes) / max(extent, 1)
+
+
+def _code_cycles(code: Sequence[Instruction], extents: Sequence[int], axis: int, lanes: int) -> float:
+    varies = variation(code, axis)
+
+    def cycles(each: Instruction) -> float:
+        if not each.touches_memory:
+            return _SLOW.get(each.operation, 0.5)
+        if is_worth_transposing(each, extents, axis):
+            return 1 + _transposing(each.argument, extents) * lanes / math.prod(extents)
+        offset = each.computed_offset
+        is_scattered = each.argument.strides[axis] not in (0, 1) or (offset is not None and varies[offset])
+        return 2 * lanes if is_scattered else 1
+
+    return sum(map(cycles, code))

@@ -1,0 +1,50 @@
+"""Software prefetch for the next batch's gather.
+
+A prefetch-only kernel would stall on memory, so the prefetches are interleaved with the tiles of the longest matmul.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tinygrad_lite.compiler.ir.kernels import UNIT, WRITES, Axis, Kernel, needed_for
+from tinygrad_lite.compiler.ir.layouts import memory_order
+from tinygrad_lite.compiler.ir.steps import Step
+from tinygrad_lite.compiler.ir.tiled import Tiled
+from tinygrad_lite.compiler.passes.memory import ALIGNMENT
+
+
+def extract_prefetches(steps: Sequence[Step]) -> tuple[list[Step], list[Tiled]]:
+    """The steps without their prefetches, and a kernel for each of those."""
+    remaining, prefetches = list[Step](), list[Tiled]()
+    for step in steps:
+        if isinstance(step, Kernel) and (places := _places(step, "prefetch")):
+            prefetches += [_prefetch(Kernel(step.shape, needed_for(step.body, [place]))) for place in places]
+            remaining.append(replace(step, body=needed_for(step.body, _places(step, *WRITES))))
+        else:
+            remaining.append(step)
+    return remaining, prefetches
+
+
+def interleave_prefetches(steps: list[Step[Tiled]], prefetches: list[Tiled]) -> list[Step[Tiled]]:
+    """The steps with a prefetch for each of the longest matmuls. Prefetches that are left over are dropped."""
+    matmuls = {n: step for n, step in enumerate(steps) if isinstance(step, Tiled) and step.kernel.reduction == "dot"}
+    longest = sorted(matmuls, key=lambda number: -matmuls[number].cycles)
+    hosts = {n: matmuls[n]._replace(prefetch=each) for n, each in zip(longest, prefetches, strict=False)}
+    return [hosts.get(number, step) for number, step in enumerate(steps)]
+
+
+def _places(kernel: Kernel, *operations: str) -> list[int]:
+    return [place for place, each in enumerate(kernel.body) if each.operation in operations]
+
+
+def _prefetch(kernel: Kernel) -> Tiled:
+    """One prefetch for each cache line, and one more since a row may start within a line."""
+    table = kernel.body[-1].argument
+    line = ALIGNMENT // table.buffer.dtype.itemsize
+    axes = [kernel.axes[axis] for axis in memory_order(table.strides)]
+    picks = [axis for axis in axes if table.strides[axis.source] == 0]
+    row = [axis for axis in axes if table.strides[axis.source] != 0]
+    if row and table.strides[row[-1].source] == 1:
+        row[-1] = Axis(row[-1].source, math.ceil((row[-1].extent - 1) / line) + 1, line)
+    return Tiled(kernel.with_axes(picks + row + [UNIT] * (2 - len(axes))), 1, 1, "scalar", split=0)

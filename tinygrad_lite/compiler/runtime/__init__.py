@@ -1,0 +1,1 @@
+"""The runtime: command buffers, their executor, the thread pool and the profiler."""

@@ -1,0 +1,49 @@
+"""Finds out while a program runs whether its threads pay.
+
+That depends on what the cores share, which on a virtual machine changes from minute to minute. Results are the same
+either way, so now and then a few steps are taken the other way, and the quicker one is kept.
+"""
+
+from typing import Literal, NamedTuple
+
+# Steps that take this many seconds gain from threads wherever they run.
+_SURELY_LARGE = 5e-3
+# Between trials lie at least this many steps and seconds.
+_STEPS, _SECONDS = 400, 0.1
+
+
+class Phase(NamedTuple):
+    """Steps on one thread if `is_alone`, else on all. Those that only warm up caches and helpers do not count."""
+
+    kind: Literal["start", "usual", "warm-up", "trial"] = "start"
+    is_alone: bool = False
+    length: int = 3
+    usual_seconds: float = 0.0
+
+    def following(self, seconds: float) -> Phase:
+        """The next phase, given the time of a step in this one."""
+        if self.kind == "start":
+            return Phase("usual", self.is_alone, 16)
+        if self.kind == "warm-up":
+            return self._replace(kind="trial", length=3)
+        if self.kind == "usual" and (self.is_alone or seconds < _SURELY_LARGE):
+            return Phase("warm-up", not self.is_alone, 2, seconds)
+        stays = self.kind == "usual" or seconds < 0.95 * self.usual_seconds
+        return Phase("usual", self.is_alone == stays, max(_STEPS, int(_SECONDS / max(seconds, 1e-7))))
+
+
+class ThreadTuner:
+    """The next `steps` steps, which are never none, are to be taken as `phase` says."""
+
+    def __init__(self) -> None:
+        self.phase = Phase()
+        self.steps, self._seconds = self.phase.length, 0.0
+
+    def record(self, steps: int, seconds: float) -> None:
+        """Note the time that some of those steps took."""
+        self._seconds += seconds
+        if steps < self.steps:
+            self.steps -= steps
+        else:
+            self.phase = self.phase.following(self._seconds / self.phase.length)
+            self.steps, self._seconds = self.phase.length, 0.0

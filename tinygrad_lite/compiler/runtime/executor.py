@@ -1,0 +1,177 @@
+"""Runs a program, and makes the calls to NumPy that it asks for."""
+
+import ctypes
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lite.compiler.codegen.opcodes import NEXT, POOL, START, STOP
+from tinygrad_lite.compiler.ir.buffers import Access
+from tinygrad_lite.compiler.passes import memory
+from tinygrad_lite.compiler.runtime import threads
+from tinygrad_lite.compiler.runtime.autotuning import ThreadTuner
+from tinygrad_lite.compiler.runtime.commands import CommandBuffer, side_by_side
+from tinygrad_lite.compiler.runtime.program import Program
+from tinygrad_lite.errors import ShapeError
+from tinygrad_lite.ops.primitive import Shape
+from tinygrad_lite.ops.quiet import quietly
+
+type Array = np.ndarray[Any, Any]
+_WORTH_DIVIDING = 400_000  # Cycles.
+
+
+class Executor:
+    """A program with memory of its own. Bind an array to each slot, then run it, from one thread at a time.
+
+    When it is repeated, each `streamed` slot moves on to the next array of a contiguous stack.
+    """
+
+    def __init__(self, program: Program, streamed: Iterable[int] = (), *, is_timed: bool = False) -> None:
+        self.program, self._streamed = program, list(streamed)
+        self._tuner = ThreadTuner()
+        self._twins: list[Executor] = []
+        self._commands = CommandBuffer(program, self._streamed, is_timed)
+        self._words = (ctypes.c_int64 * len(self._commands.words))()
+        self._drive = program.driver.run
+        self.bound: dict[int | None, Array] = {None: memory.allocate((program.arena_bytes,), np.dtype(np.uint8))}
+        for buffer, offsets in program.offsets.items():
+            for offset in offsets if buffer.is_zeroed else ():
+                self.bound[None][offset : offset + buffer.bytes] = 0
+        # An error or Ctrl-C can strike anywhere and leave the words midway. They are then made afresh.
+        self._is_tidy = False
+
+    def bind(self, slot: int | None, array: Array) -> None:
+        """Use an array, which must have the slot's dtype and layout, until another is bound."""
+        was_tidy, self._is_tidy = self._is_tidy, False
+        self.bound[slot] = array
+        words, start = self._words, array.ctypes.data
+        for position, distance in self._commands.addresses[slot]:
+            words[position] = start + distance
+        self._is_tidy = was_tidy
+
+    def once(self) -> None:
+        """Run the program."""
+        if self.program.is_shared or not self._is_tidy:
+            self.repeat(1)
+            return
+        self._is_tidy = False
+        self._finish()
+        self._is_tidy = True
+
+    def repeat(self, count: int) -> None:
+        """Run the program on each of the first `count` arrays of the stacks."""
+        self._begin(needs_helpers=self.program.is_shared)
+        if count > 1 and self._commands.upcoming:
+            self._look_ahead(1)
+            self._paced(count - 1, START)
+            self._look_ahead(-1)  # Beyond the last array there is none.
+            self._paced(1, self._commands.onward)
+        else:
+            self._paced(count, START)
+        self._is_tidy = True
+
+    def _look_ahead(self, steps: int) -> None:
+        for position, distance in self._commands.upcoming:
+            self._words[position] += steps * distance
+
+    def _paced(self, count: int, position: int) -> None:
+        words, tuner = self._words, self._tuner
+        while count:
+            words[NEXT] = position
+            words[self._commands.repetitions] = steps = min(count, tuner.steps)
+            words[POOL] = threads.NO_POOL if tuner.phase.is_alone else threads.POOL
+            start = time.perf_counter()
+            self._finish()
+            tuner.record(steps, time.perf_counter() - start)
+            count, position = count - steps, self._commands.onward
+
+    def repeat_in_any_order(self, count: int) -> None:
+        """`repeat`, for a program that changes no state. Threads that take whole repetitions never need each other."""
+        parts = min(count, threads.get_num_threads())
+        if parts < 2 or count * self.program.cycles < _WORTH_DIVIDING:
+            self.repeat(count)
+            return
+        self._twins += [Executor(self.program, self._streamed) for _ in range(parts - 1 - len(self._twins))]
+        runs = [self, *self._twins[: parts - 1]]
+        for part, run in enumerate(runs):
+            run._take_on(self.bound, count * part // parts, count * (part + 1) // parts)
+        words = side_by_side(threads.POOL, self.program.driver.run_each, [ctypes.addressof(run._words) for run in runs])
+        self._drive((ctypes.c_int64 * len(words))(*words))
+        for run in runs:
+            if position := run._words[STOP]:  # It needs NumPy, or has an error to raise.
+                run._call_numpy(position)
+                run._finish()
+            run._is_tidy = True
+
+    def release(self) -> None:
+        """Let go of the streamed arrays, which may be large. They must be bound again."""
+        for run in (self, *self._twins):
+            run.bound = {slot: array for slot, array in run.bound.items() if slot not in self._streamed}
+
+    def timings(self) -> dict[int, float]:
+        """Run once, and return the seconds spent in each step, by its id."""
+        seconds: dict[int, float] = defaultdict(float)
+        self._begin(needs_helpers=True)
+        start = time.perf_counter()
+        while position := self._drive(self._words):
+            if position in self._commands.pauses:
+                seconds[id(self._commands.pauses[position])] += time.perf_counter() - start
+                start = time.perf_counter()
+            else:
+                self._call_numpy(position)
+        self._is_tidy = True
+        return seconds
+
+    def _take_on(self, arrays: dict[int | None, Array], start: int, stop: int) -> None:
+        for slot in arrays.keys() - {None} if start else ():
+            self.bind(slot, arrays[slot][start:] if slot in self._streamed else arrays[slot])
+        self._begin(needs_helpers=True)
+        self._words[self._commands.repetitions] = stop - start
+
+    def _begin(self, needs_helpers: bool) -> None:
+        if needs_helpers and not threads.Wish.is_met:
+            threads.start(self.program.driver.helper, self.program.driver)
+        if not self._is_tidy:
+            self._reset()
+        self._is_tidy = False
+
+    def _finish(self) -> None:
+        while position := self._drive(self._words):
+            self._call_numpy(position)
+
+    def _reset(self) -> None:
+        self._words[:] = [threads.POOL, *self._commands.words[1:]]
+        for position, origin in self._commands.shards.items():
+            self._words[position] = ctypes.addressof(self._words) + 8 * origin
+        for slot, array in self.bound.items():
+            self.bind(slot, array)
+
+    @quietly
+    def _call_numpy(self, position: int) -> None:
+        if (call := self._commands.host_calls.get(position)) is None:
+            return  # A long loop has only come back for Python to see Ctrl-C.
+        node = call.node
+        *addresses, result_address = self._words[self._commands.arguments(position)]
+        operands = list(map(_array_at, addresses, call.operands, [operand.shape for operand in node.operands]))
+        for operand in operands:
+            operand.flags.writeable = False
+        result = np.asarray(node.primitive.forward(*operands, **node.options))
+        if call.result is not None:
+            if (result.shape, result.dtype) != (node.shape, node.dtype):
+                raise ShapeError(
+                    f"{node.primitive} gave {result.dtype}{list(result.shape)}, but {node.dtype}{list(node.shape)} "
+                    "when it was traced. Compiled code needs shapes that do not depend on values."
+                )
+            _array_at(result_address, call.result, node.shape)[...] = result
+
+
+def _array_at(address: int, access: Access, shape: Shape) -> Array:
+    dtype = access.buffer.dtype
+    if not all(shape):
+        return np.empty(shape, dtype)
+    contents = memoryview((ctypes.c_char * access.buffer.bytes).from_address(address))
+    strides = [stride * dtype.itemsize for stride in access.strides]
+    return np.ndarray(shape, dtype, contents, access.offset * dtype.itemsize, strides)

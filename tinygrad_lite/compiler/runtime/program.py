@@ -1,0 +1,43 @@
+"""A compiled program."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tinygrad_lite.compiler.codegen.native import Driver, Function
+from tinygrad_lite.compiler.ir.buffers import Buffer, Slot
+from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Region, Step, walk
+from tinygrad_lite.compiler.ir.tiled import Tiled
+
+
+@dataclass(eq=False)
+class Program:
+    """Steps and their machine code. It holds no data, so any number of executors can share it."""
+
+    steps: list[Step[Tiled]]
+    slots: list[Slot]
+    offsets: dict[Buffer, list[int]]  # In the arena, for each copy of a buffer.
+    arena_bytes: int
+    functions: dict[int, Function]  # By the id of each kernel.
+    driver: Driver
+
+    @cached_property
+    def cycles(self) -> float:
+        return estimated_cycles(self.steps)
+
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether any step runs on several threads."""
+        return any(isinstance(s, Parallel) or (isinstance(s, Tiled) and s.parts > 1) for s in walk(self.steps))
+
+
+def estimated_cycles(steps: Sequence[Step[Tiled]]) -> float:
+    """The cost model's count for one thread. The body of a `While` or an `If` counts once."""
+
+    def cycles(step: Step[Tiled]) -> float:
+        if not isinstance(step, Region):
+            return step.cycles if isinstance(step, Tiled) else 0
+        times = step.count if isinstance(step, Loop) else step.shards if isinstance(step, Parallel) else 1
+        return times * estimated_cycles(step.body)
+
+    return sum(map(cycles, steps))

@@ -1,0 +1,1 @@
+"""Tracing: symbolic arrays, type inference and graph rewrites."""

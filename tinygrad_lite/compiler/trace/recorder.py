@@ -1,0 +1,215 @@
+"""Builds a graph from the operations applied to symbolic arrays."""
+
+import functools
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tinygrad_lite.compiler.ir.graph import (
+    COUNTER,
+    EXITS,
+    INPUT,
+    LITERAL,
+    DType,
+    Graph,
+    Node,
+    Order,
+    hashable,
+    needed,
+    order_of,
+)
+from tinygrad_lite.compiler.lower.subnormals import is_sizable
+from tinygrad_lite.compiler.trace import inference, simplify
+from tinygrad_lite.compiler.trace.number import Number
+from tinygrad_lite.compiler.trace.symbolic import Symbolic
+from tinygrad_lite.errors import TraceError, user_line
+from tinygrad_lite.ops.arithmetic import cast
+from tinygrad_lite.ops.checks import require, require_p
+from tinygrad_lite.ops.foreign import refuse_foreign
+from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+from tinygrad_lite.ops.quiet import quietly
+from tinygrad_lite.ops.shapes import broadcast_p
+
+type Array = np.ndarray[Any, Any]
+_SEQUENCES = list, tuple, range
+
+
+class Recorder:
+    """One trace. Constants become inputs too, so that code is shared between functions that differ only in them."""
+
+    def __init__(self) -> None:
+        self.inputs: list[Node] = []
+        self.constants: dict[Node, Array] = {}
+        self.failure: TraceError | None = None  # Kept in case the traced function catches it.
+        self.open_loop: Node | None = None
+        self._finished = False
+        self._nodes: dict[Hashable, Node] = {}
+        self._constant_nodes: dict[Hashable, Node] = {}
+        self._examples: dict[Node, Value] = {}
+        self._handles: list[weakref.ref[Symbolic]] = []
+
+    def input(self, example: Value, order: Order = "C", is_constant: bool = False) -> Node:
+        """A new input, with the shape and dtype of `example`."""
+        example = np.asarray(example)
+        if example.dtype.kind not in "biuf" or example.itemsize > 8:
+            self.refuse(f"Compiled code holds real numbers and booleans, not {example.dtype}. Convert the array first.")
+        options = {"order": order, "number": len(self.inputs), "is_sizable": is_constant and is_sizable(example)}
+        node = self.node(INPUT, (), options, example.shape, example.dtype.newbyteorder("="))
+        self.inputs.append(node)
+        self._examples[node] = example
+        return node
+
+    def handle(self, node: Node, weak: bool = False) -> Symbolic:
+        """A symbolic array for a node or, if `weak`, a traced Python number."""
+        handle = (Number if weak else Symbolic)(self, node)
+        self._handles.append(weakref.ref(handle))
+        return handle
+
+    def symbolic(self, value: Value, dtype: DType | None = None) -> Symbolic:
+        """Any value as a symbolic array of this trace."""
+        if not isinstance(value, Symbolic):
+            if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+                self.refuse("Compiled code cannot keep the mask of a masked array. Pass array.filled(value) instead.")
+            with np.errstate(over="ignore"):
+                return self._constant(np.asarray(value, dtype))
+        if value.recorder is not self or self._finished:
+            self.refuse(f"A traced value (from {value.node.line}) was stored away and used later. Return it instead.")
+        return value if dtype is None or value.dtype == dtype else cast(value, dtype=dtype)
+
+    def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
+        """Record one operation."""
+        refuse_foreign(*operands)
+        if primitive.definition is not None:
+            return self.symbolic(primitive.definition(*operands, **options))
+        if inference.is_typed_elementwise(primitive):
+            return self._apply_elementwise(primitive, operands, options)
+        if not inference.has_rule(primitive) and any(numbers := tuple(map(inference.is_weak, operands))):
+            primitive = _taking_numbers(primitive, numbers)
+        arrays = simplify.prepared(primitive, [self.symbolic(operand) for operand in operands], options)
+        shape, dtype = inference.infer(primitive, arrays, options) or self._try_out(primitive, arrays, options)
+        if primitive.kind == "view" and arrays[0].node.primitive is LITERAL:
+            return self.handle(self.node(LITERAL, (), arrays[0].node.options, shape, dtype))
+        return self.handle(self._operation(primitive, arrays, options, shape, dtype))
+
+    def node(
+        self, primitive: Primitive, operands: tuple[Node, ...], options: dict[str, Any], shape: Shape, dtype: DType
+    ) -> Node:
+        """A node, or an equal one from before."""
+        key = primitive, operands, hashable(options) if options else (), shape, dtype
+        if key not in self._nodes:
+            loops = [operand.loop for operand in operands if operand.loop and primitive not in EXITS]
+            if any(loop is not self.open_loop for loop in loops):
+                self.refuse("A value from within a scan was stored away and used later. Return it as part of y.")
+            self._nodes[key] = Node(primitive, operands, options, shape, dtype, user_line(), next(iter(loops), None))
+        return self._nodes[key]
+
+    def begin_loop(self, length: int, reverse: bool) -> Node:
+        """The counter of a new loop, which stays open until `open_loop` is cleared."""
+        options = {"length": length, "reverse": reverse, "number": len(self._nodes)}
+        self.open_loop = counter = self.node(COUNTER, (), options, (), np.dtype(np.int64))
+        counter.loop = counter
+        return counter
+
+    def discard(self, loop: Node) -> None:
+        """Forget what belongs to a loop."""
+        self._nodes = {key: node for key, node in self._nodes.items() if node.loop is not loop}
+
+    def refuse(self, reason: str) -> NoReturn:
+        """Stop the trace with an error that names the user's line."""
+        self.failure = TraceError(f"{reason}\n  at {user_line()}")
+        raise self.failure
+
+    def finish(self, outputs: list[Node], updates: dict[Node, Node]) -> Graph:
+        """The graph that computes the outputs and updates, and makes every check."""
+        self._finished = True
+        self._examples.clear()
+        nodes = list(self._nodes.values())
+        checks = [node for node in nodes if node.primitive is require_p]
+        roots = [*self.inputs, *outputs, *updates.values(), *checks]
+        return Graph(needed(nodes, roots), self.inputs, outputs, updates)
+
+    def survivors(self) -> list[Node]:
+        """The nodes of the symbolic arrays that something still refers to."""
+        return [handle.node for reference in self._handles if (handle := reference()) is not None]
+
+    def _apply_elementwise(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
+        operands = [np.asarray(each) if issubclass(type(each), _SEQUENCES) else each for each in operands]
+        operands = inference.comparable(*operands) if primitive in inference.COMPARISONS else operands
+        *dtypes, dtype = inference.elementwise_dtypes(primitive, operands, options)
+        arrays = list(map(self._operand, operands, dtypes))
+        shapes = {array.shape for array in arrays} - {()}
+        shape = np.broadcast_shapes(*shapes) if len(shapes) != 1 else shapes.pop()
+        return self.handle(self._operation(primitive, arrays, options, shape, dtype))
+
+    def _operand(self, value: Value, dtype: DType) -> Symbolic:
+        """A value in the dtype of an operation. As in NumPy, a Python integer must fit."""
+        if type(value) is not Number:
+            return self.symbolic(value, dtype)
+        array = value._as_array()
+        if array.dtype.kind == "i" and dtype.kind in "iu" and dtype != array.dtype:
+            fits = (array >= np.iinfo(dtype).min) & (array <= np.iinfo(dtype).max)
+            array = require(array, fits, f"Python integer {{value}} out of bounds for {dtype}", OverflowError)
+        return self.symbolic(array, dtype)
+
+    def _operation(
+        self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any], shape: Shape, dtype: DType
+    ) -> Node:
+        simpler = simplify.simplified(primitive, operands, options)
+        if simpler is not None:
+            return simpler.node
+        return self.node(primitive, tuple([operand.node for operand in operands]), options, shape, dtype)
+
+    def _constant(self, array: Array) -> Symbolic:
+        core = _without_repeats(array)
+        if core.ndim == 0 and _is_plain(core):
+            return self.handle(self.node(LITERAL, (), {"value": core[()]}, array.shape, array.dtype))
+        key = hashable(core)
+        if key not in self._constant_nodes:
+            order = order_of(core)
+            core = np.array(core, core.dtype.newbyteorder("="), order=order)
+            self._constant_nodes[key] = node = self.input(core, order, is_constant=True)
+            self.constants[node] = core
+        handle = self.handle(self._constant_nodes[key])
+        return handle if handle.shape == array.shape else broadcast_p(handle, shape=array.shape)
+
+    @quietly
+    def _try_out(self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> inference.Type:
+        """Learn a result's type by computing it from the values that the function was first called with."""
+        for node in needed(list(self._nodes.values()), [operand.node for operand in operands]):
+            if node not in self._examples:
+                value = node.primitive.forward(*[self._examples[each] for each in node.operands], **node.options)
+                self._examples[node] = np.broadcast_to(value, node.shape)
+        result = np.asarray(primitive.forward(*[self._examples[each.node] for each in operands], **options))
+        if result.dtype.kind not in "biuf":
+            self.refuse(f"{primitive.name} returns {result.dtype}, but compiled code holds real numbers and booleans.")
+        return result.shape, result.dtype
+
+
+@functools.lru_cache(maxsize=256)
+def _taking_numbers(primitive: Primitive, numbers: tuple[bool, ...]) -> Primitive:
+    """A host call gets arrays. This one hands the marked operands on as Python numbers, which promote differently."""
+
+    def forward(*arrays: Array, **options: Any) -> Value:
+        operands = [each.item() if is_number else each for each, is_number in zip(arrays, numbers, strict=True)]
+        return primitive.forward(*operands, **options)
+
+    return Primitive(primitive.name, forward, listed=False)
+
+
+def _without_repeats(array: Array) -> Array:
+    """The smallest array that broadcasts to this one, as far as that is cheap to see."""
+    if array.ndim == 0 or array.size == 0:
+        return array
+    core: Array = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+    first = np.asarray(core.flat[0])
+    return first if core.tobytes() == first.tobytes() * core.size else core
+
+
+def _is_plain(scalar: Array) -> bool:
+    """Whether a scalar is part of a formula, like 0, 0.5 or -inf, rather than a setting that may be changed."""
+    if scalar.dtype.kind != "f":
+        return scalar.dtype.kind in "biu"
+    value = float(scalar)
+    return scalar.itemsize in (4, 8) and (not np.isfinite(value) or (abs(value) <= 4 and (2 * value).is_integer()))

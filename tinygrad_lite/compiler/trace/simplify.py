@@ -1,0 +1,182 @@
+"""Rewrite rules, tried on each operation as it is recorded.
+
+A rule gets symbolic operands and returns an equal but simpler value, or None. The recorder itself merges repeated
+subexpressions, and drops dead code when it finishes.
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lite.compiler.codegen.elementwise import is_native
+from tinygrad_lite.compiler.ir.graph import LITERAL, ROW, STACK, TOTAL, DType, Node
+from tinygrad_lite.compiler.trace import gathers
+from tinygrad_lite.compiler.trace.symbolic import Symbolic
+from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, square
+from tinygrad_lite.ops.convolution import valid_correlation
+from tinygrad_lite.ops.indexing import gather, scatter_add, slice_p, slice_scatter
+from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+from tinygrad_lite.ops.products import matmul_p
+from tinygrad_lite.ops.reductions import sum_p
+from tinygrad_lite.ops.shapes import broadcast_p, concatenate_p, reshape_p, shape_only, transpose_p
+
+# A product with a longer inner axis is added up in blocks of this length, to keep float32 rounding small.
+PRODUCT_BLOCK = 4096
+# The most elements that are stacked over the steps of a loop only to be added up afterwards.
+_LARGEST_KEPT = 1 << 24
+_PRODUCTS = matmul_p, valid_correlation
+
+
+def prepared(primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> list[Symbolic]:
+    """The operands with NumPy's implicit steps made explicit: promotion, and checks on indices."""
+    if primitive in (*_PRODUCTS, concatenate_p):
+        dtype = np.result_type(*[operand.dtype for operand in operands])
+        return [astype(operand, dtype) for operand in operands]
+    if primitive in (gather, scatter_add) and all(index.size for index in operands[1:]):
+        shape = options.get("shape", operands[0].shape)
+        return [operands[0], *map(gathers.checked, operands[1:], shape)]
+    return operands
+
+
+def simplified(primitive: Primitive, operands: Sequence[Symbolic], options: dict[str, Any]) -> Symbolic | None:
+    """What to use in place of an operation, if anything."""
+    rule = _RULES.get(primitive)
+    return None if rule is None else rule(*operands, **options)
+
+
+def _literal(x: Symbolic) -> Any:
+    return x.node.options["value"] if x.node.primitive is LITERAL and not x.shape else None
+
+
+def _operands(x: Symbolic) -> list[Symbolic]:
+    return list(map(x.recorder.handle, x.node.operands))
+
+
+def _cast(x: Symbolic, dtype: DType) -> Value:
+    return x if x.dtype == dtype else None
+
+
+def _multiply(a: Symbolic, b: Symbolic) -> Value:
+    return a if _literal(b) == 1 else b if _literal(a) == 1 else None
+
+
+def _maximum(a: Symbolic, b: Symbolic) -> Value:
+    """With its zero first, ReLU is one instruction. The order matters only at -0.0, which a biased sum never is."""
+    is_biased_sum = a.node.primitive is add and any(_is_product(each) for each in a.node.operands)
+    return maximum(b, a) if is_biased_sum and _literal(b) == 0 and not np.signbit(_literal(b)) else None
+
+
+def _is_product(node: Node) -> bool:
+    return _is_product(node.operands[0]) if node.primitive.kind == "view" else node.primitive in _PRODUCTS
+
+
+def _power(base: Symbolic, exponent: Symbolic) -> Value:
+    value = _literal(exponent)
+    if value in (1, 2, 3, 4):
+        return functools.reduce(operator.mul, [base] * int(value))
+    if base.dtype.kind != "f":
+        return None
+    if value in (-1, -2):  # The reciprocal comes first, since the square may overflow where the result does not vanish.
+        return _power(1 / base, base.recorder.symbolic(-value))
+    if value == -0.5:  # Unlike a root, this power is positive at -0.0 and defined at -inf.
+        return np.where(base == -np.inf, 0, abs(1 / np.sqrt(base)))
+    if value is None and exponent.size == 1:
+        return _power_or_root(base, exponent)
+    return np.sqrt(base) if value == 0.5 else None
+
+
+def _power_or_root(base: Symbolic, exponent: Symbolic) -> Value:
+    """NumPy takes the square root whenever a single exponent is 0.5. That differs from `pow` at -0.0 and -inf."""
+    if not is_native("power", [base.dtype] * 2, base.dtype, base.size):
+        return None
+    shape = np.broadcast_shapes(base.shape, exponent.shape)
+    raised = base.recorder.node(power, (base.node, exponent.node), {}, shape, base.dtype)
+    return np.where(exponent == 0.5, np.sqrt(base), base.recorder.handle(raised))
+
+
+def _reshape(x: Symbolic, shape: Shape) -> Value:
+    if x.node.primitive is reshape_p:
+        return reshape_p(*_operands(x), shape=shape)
+    return x if x.shape == shape else None
+
+
+def _transpose(x: Symbolic, axes: Shape) -> Value:
+    if x.node.primitive is transpose_p:
+        return transpose_p(*_operands(x), axes=tuple([x.node.options["axes"][axis] for axis in axes]))
+    return x if axes == tuple(range(x.ndim)) else None
+
+
+def _broadcast(x: Symbolic, shape: Shape) -> Value:
+    return x if x.shape == shape else None
+
+
+def _slice(x: Symbolic, key: tuple[Any, ...]) -> Value:
+    return x if _only_crops(key) and shape_only(x.shape)[key].shape == x.shape else None
+
+
+def _only_crops(key: tuple[Any, ...]) -> bool:
+    return all(entry is ... or (type(entry) is slice and entry.step in (None, 1)) for entry in key)
+
+
+def _matmul(a: Symbolic, b: Symbolic) -> Value:
+    if (cheaper := gathers.through_table(a, b)) is not None:
+        return cheaper
+    blocks, rest = divmod(a.shape[-1], PRODUCT_BLOCK)
+    if a.shape[-1] <= PRODUCT_BLOCK or a.dtype != np.float32:
+        return None
+    end = blocks * PRODUCT_BLOCK
+    left = a[..., :end].reshape(*a.shape[:-1], blocks, PRODUCT_BLOCK).swapaxes(-2, -3)
+    right = b[..., :end, :].reshape(*b.shape[:-2], blocks, PRODUCT_BLOCK, b.shape[-1])
+    total = (left @ right).sum(axis=-3)
+    return total + a[..., end:] @ b[..., end:, :] if rest else total
+
+
+def _embed(*values: Symbolic, keys: Sequence[tuple[Any, ...]], shape: Shape) -> Value:
+    return values[0] if len(values) == 1 and values[0].shape == shape and _only_crops(keys[0]) else None
+
+
+def _stack(value: Symbolic, length: int) -> Value:
+    if value.node.primitive is transpose_p:
+        return STACK(*_operands(value), length=length).transpose(0, *[axis + 1 for axis in value.node.options["axes"]])
+    return _operands(value)[0] if value.node.primitive is ROW else None
+
+
+def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
+    """A sum over the steps of a loop needs no stack."""
+    if axes != (0,) or keepdims or x.dtype.char not in "fd":
+        return None
+    if x.node.primitive is transpose_p and x.node.operands[0].primitive is STACK and x.node.options["axes"][0] == 0:
+        return _operands(x)[0].sum(axis=0).transpose([axis - 1 for axis in x.node.options["axes"][1:]])
+    if x.node.primitive is not STACK:
+        return None
+    (value,) = _operands(x)
+    if value.node.primitive is matmul_p and value.ndim == 2 and all(each.loop for each in value.node.operands):
+        # One long product after the loop is quicker than a short one in every step.
+        left, right = [STACK(factor, length=len(x)) for factor in _operands(value)]
+        return np.tensordot(left, right, ((0, 2), (0, 1)))
+    if value.node.primitive is sum_p and len(x) * value.node.operands[0].size <= _LARGEST_KEPT:
+        # So is one long sum, such as a bias's gradient, and the rows of a batch then stay apart within the loop.
+        axes = (0, *[axis + 1 for axis in value.node.options["axes"]])
+        return STACK(*_operands(value), length=len(x)).sum(axis=axes).reshape(value.shape)
+    return TOTAL(value)
+
+
+_RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
+    cast: _cast,
+    multiply: _multiply,
+    maximum: _maximum,
+    square: lambda x: x * x,
+    power: _power,
+    reshape_p: _reshape,
+    transpose_p: _transpose,
+    broadcast_p: _broadcast,
+    slice_p: _slice,
+    matmul_p: _matmul,
+    scatter_add: gathers.through_sums,
+    slice_scatter: _embed,
+    STACK: _stack,
+    sum_p: _sum,
+}

@@ -1,0 +1,116 @@
+"""What the ranks do together in each step, and after each epoch."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lite import trees
+from tinygrad_lite.autograd.tensor import Tensor, wrap
+from tinygrad_lite.distributed.job import bulk, rank, size, world
+from tinygrad_lite.distributed.mixing import mixes_rows
+from tinygrad_lite.distributed.shard import Shard, summed_together
+from tinygrad_lite.nn.module import Module
+from tinygrad_lite.ops.primitive import Value
+from tinygrad_lite.optim.base import Optimizer
+from tinygrad_lite.state import active_tracer, peek, read, write
+from tinygrad_lite.training.data import Arrays
+from tinygrad_lite.training.objective import Objective, forward
+from tinygrad_lite.training.passes import checked_count
+from tinygrad_lite.training.snapshot import Inventory
+from tinygrad_lite.training.strategy import Strategy
+
+type Report = dict[str, Any]
+
+
+class Ranks(Strategy):
+    """Each rank finds its part of a batch's loss and gradients, and one all-reduce adds the parts up."""
+
+    writes_files = rank == 0
+
+    def __init__(self, model: Module, optimizer: Optimizer) -> None:
+        self._model, self._optimizer = model, optimizer
+        self._mixes_rows = False
+
+    def probe(self, data: Arrays, batch_size: int | None) -> None:
+        """Try the model on a batch, and shard no batches if it mixes their rows."""
+        chunk = data.last(32 if batch_size is None else checked_count(batch_size, "batch_size"))
+        x = trees.unflatten(chunk.structure, [stack[0] for stack in chunk.stacks])[0]
+        self._mixes_rows = any(world.allgather(chunk.batch_size >= size and mixes_rows(self._model, x)))
+        if self._mixes_rows:
+            warnings.warn(
+                "The model's output for a row depends on other rows, so every rank computes the whole batch and none "
+                "saves time. Use nn.BatchNorm for batch statistics, or compare rows in the loss.",
+                stacklevel=2,
+            )
+
+    def backpropagate(
+        self, model: Callable[..., Any], objective: Objective, batch: tuple[Any, Any, Any], with_prediction: bool
+    ) -> Report:
+        x, y, weights = batch
+        rows = len(trees.flatten(x)[0][0])
+        if rows < size or self._mixes_rows:  # They cannot be shared out, so all ranks take them all.
+            return self._alike(objective, forward(model, x), y, weights, with_prediction)
+        shard = Shard(rows)
+        with shard.entered():
+            prediction = forward(model, shard.of(x))
+        if isinstance(prediction, Tensor) and _is_mean_over_rows(objective):
+            return self._by_shard(objective, prediction, y, weights, with_prediction, shard)
+        return self._alike(objective, trees.map_leaves(shard.gathered, prediction), y, weights, with_prediction)
+
+    def agree[Decision](self, decision: Decision) -> Decision:
+        return world.bcast(decision)  # type: ignore[no-any-return]
+
+    def synchronize(self) -> None:
+        cells = Inventory(self._model, self._optimizer).cells
+        values = bulk.bcast([peek(cell) for cell in cells] if rank == 0 else None)
+        if rank != 0:
+            for cell, value in zip(cells, values, strict=True):
+                write(cell, value)
+
+    def _by_shard(
+        self, objective: Objective, prediction: Tensor, y: Any, weights: Any, with_prediction: bool, shard: Shard
+    ) -> Report:
+        """The loss of this rank's rows, weighted by their share of the batch."""
+        own_y, share = shard.of(y), shard.share
+        loss = objective(prediction, own_y, shard.of(weights))
+        if (counted := objective.counted(prediction, own_y)) is not None:
+            share = (counted / np.maximum((y != objective.ignored_label).sum(), 1)).astype(loss.dtype)
+        (part := share * loss).backward()
+        report = objective.report(part, prediction, own_y, with_prediction)
+        parts = [value if name in ("loss", "count") else shard.in_place(value) for name, value in report.items()]
+        return dict(zip(report, self._add_up(parts), strict=True))
+
+    def _alike(self, objective: Objective, prediction: Any, y: Any, weights: Any, with_prediction: bool) -> Report:
+        """The loss of the whole batch, of which each rank answers for an equal part."""
+        loss = objective(prediction, y, weights)
+        (part := loss / size).backward()
+        return objective.report(loss, prediction, y, with_prediction) | {"loss": self._add_up([read(part)])[0]}
+
+    def _add_up(self, others: list[Value]) -> list[Value]:
+        """Sum the gradients over the ranks, and with them some other values, which are returned."""
+        parameters = [each for each in self._optimizer.parameters if each.requires_grad]
+        # An eager model may skip a layer on some ranks only, so every parameter has its place in the message.
+        has_gradient = np.array([each.grad is not None for each in parameters], np.float32)
+        totals = summed_together([*map(_gradient_to_send, parameters), has_gradient, *others])
+        if active_tracer.get() is None:
+            has_gradient = totals[len(parameters)]
+        for parameter, total, is_used in zip(parameters, totals, has_gradient, strict=False):
+            parameter.grad = wrap(_in_memory_order(total, parameter)) if is_used else None
+        return totals[len(parameters) + 1 :]
+
+
+def _is_mean_over_rows(objective: Objective) -> bool:
+    """A user's loss may be anything, such as a root or a contrast between rows, so it has to see the whole batch."""
+    return objective.is_built_in and getattr(objective.loss, "keywords", {}).get("reduction") != "sum"
+
+
+def _gradient_to_send(parameter: Tensor) -> Value:
+    gradient = np.zeros(parameter.shape, parameter.dtype) if parameter.grad is None else read(parameter.grad)
+    return _in_memory_order(gradient, parameter)
+
+
+def _in_memory_order(gradient: Value, parameter: Tensor) -> Value:
+    """Transposed if the parameter is column-major, so that it goes into the message and out again as it lies."""
+    return gradient.T if np.asarray(peek(parameter)).flags.fnc else gradient
