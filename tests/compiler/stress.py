@@ -10,7 +10,7 @@ from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.codegen import reductions
 from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.steps import walk
-from tinygrad_lite.compiler.lower import lowering
+from tinygrad_lite.compiler.lower import indexing
 from tinygrad_lite.compiler.parallel import sharing, strands, sums
 from tinygrad_lite.compiler.passes import costs, memory, packing, tiling
 from tinygrad_lite.compiler.runtime import executor
@@ -27,7 +27,7 @@ def treat_as_large(monkeypatch, cores=2):
     for module, name, value in [
         (target, "host", lambda: processor),
         (reductions, "LARGE_FACTOR", 0),
-        (lowering, "LARGE_TABLE", 0),
+        (indexing, "LARGE_TABLE", 0),
         (gathers, "FEWEST_PICKS_A_ROW", 0),
         (executor, "_WORTH_DIVIDING", 0),
         (sharing, "_HANDOVER", 0),

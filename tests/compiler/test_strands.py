@@ -14,7 +14,7 @@ from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.buffers import dense
 from tinygrad_lite.compiler.ir.kernels import copy
 from tinygrad_lite.compiler.ir.steps import Parallel, walk
-from tinygrad_lite.compiler.lower import lowering
+from tinygrad_lite.compiler.lower import indexing
 from tinygrad_lite.compiler.parallel.cuts import Strand, cut
 from tinygrad_lite.jit.function import Repeated
 
@@ -88,7 +88,7 @@ def test_rows_of_a_large_table_are_fetched_a_step_ahead(batch_size, cores):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_looking_ahead_stops_at_the_last_batch(monkeypatch):
-    monkeypatch.setattr(lowering, "LARGE_TABLE", 0)
+    monkeypatch.setattr(indexing, "LARGE_TABLE", 0)
     stress.fence(monkeypatch, at_end=True)
     table, total = tl.Tensor(np.arange(40.0).reshape(10, 4)), tl.Tensor(np.zeros((4, 4)))
     step = Repeated(lambda rows: total.assign(total + table[rows].T @ (table[rows] + 1)).sum())

@@ -1,4 +1,4 @@
-"""Lowers a sliding product to one kernel that reads its windows where they lie.
+"""Lowers a convolution to one kernel that reads its windows where they lie.
 
 Vectors can run along the batch, the outputs, the channels, the groups or the last spatial axis. Each choice wants its
 own layout of the operands, so each is priced with the copies that it needs.
@@ -8,26 +8,30 @@ from tinygrad_lite.compiler.ir.buffers import Access, dense
 from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.compiler.ir.kernels import Kernel, copy, matmul
 from tinygrad_lite.compiler.ir.layouts import with_fastest
-from tinygrad_lite.compiler.ir.target import Target
+from tinygrad_lite.compiler.lower.builder import StepBuilder
 from tinygrad_lite.compiler.passes import costs
 from tinygrad_lite.ops.primitive import Shape
 
 # The fastest axis of the input, the kernel and the result, or None for any.
 _LAYOUTS = [(0, None, 0), (None, 1, 2), (2, 2, None), (1, 0, 1), (-1, None, -1), (-1, -1, None)]
 # What a layout costs beyond this kernel: pooling cannot use whole vectors along a spatial axis, and with the batch
-# fastest, every product of the backward pass fills its vectors whatever the channels.
+# fastest, every matmul of the backward pass fills its vectors whatever the channels.
 _LATER_COSTS: dict[int | None, float] = {0: 1.0, 2: 1.0, -1: 1.6}
 _OTHER_LATER_COST = 1.25
 
 
-def lower_correlation(node: Node, x: Access, kernel: Access, target: Target) -> tuple[list[Kernel], Access]:
-    """The kernels that compute a node, and the place of the result."""
+def lower_correlation(builder: StepBuilder, node: Node, x: Node, kernel: Node, **options: Shape) -> Access:
+    """The layout that the cost model finds cheapest is used."""
+    places = builder.place(x), builder.place(kernel)
 
     def price(layout: tuple[int | None, ...]) -> float:
-        cycles = sum(costs.cheapest(each.coalesced(), target).cycles for each in _arranged(node, x, kernel, *layout)[0])
+        kernels, _ = _arranged(node, *places, *layout)
+        cycles = sum(costs.cheapest(each.coalesced(), builder.target).cycles for each in kernels)
         return cycles * _LATER_COSTS.get(layout[0], _OTHER_LATER_COST)
 
-    return _arranged(node, x, kernel, *min(_LAYOUTS, key=price))
+    kernels, result = _arranged(node, *places, *min(_LAYOUTS, key=price))
+    builder.steps += kernels
+    return result
 
 
 def _arranged(node: Node, x: Access, kernel: Access, *fastest: int | None) -> tuple[list[Kernel], Access]:
