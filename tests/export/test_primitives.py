@@ -38,7 +38,7 @@ CASES = {
     "chain_over": lambda x: chain_over(x, x * x + 1),
     "stop_gradient": stop_gradient,
     "erf": tl.erf,
-    **dict.fromkeys(["gelu", "normal_distribution"], tl.gelu),
+    **dict.fromkeys(["gelu", "normal_cdf"], tl.gelu),
     "relu": lambda x: (tl.relu(x), tl.relu(whole(x))),
     "sigmoid": lambda x: tl.sigmoid(30 * x),
     "softplus": lambda x: tl.softplus(30 * x),
@@ -73,10 +73,10 @@ CASES = {
     "matmul": lambda x: (x @ x.mT, x @ x[0, 0], whole(x) @ whole(x).mT, np.einsum("bij,cij->bc", x, x)),
     "affine": lambda x: affine(x, x[0], x[0, :, 0]),
     "mean": lambda x: (x.mean(), x.mean(0), x.mean((1, 2), keepdims=True)),
-    **dict.fromkeys(["gate", "remember", "recall"], lambda x: lstm_step(x, x[..., :1])),
+    **dict.fromkeys(["gate", "lstm_cell_state", "lstm_hidden_state"], lambda x: lstm_step(x, x[..., :1])),
     "det": lambda x: np.linalg.det(x[..., :3]),
     "correlation": lambda x: correlation(x[:, None], KERNEL, stride=(2,), dilation=(1,), padding=((2, 1),)),
-    "sliding_product": lambda x: valid_correlation(x[:, None], KERNEL, stride=(1,), dilation=(2,)),
+    "valid_correlation": lambda x: valid_correlation(x[:, None], KERNEL, stride=(1,), dilation=(2,)),
 }
 
 

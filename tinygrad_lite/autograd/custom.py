@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import recording
-from tinygrad_lite.autograd.operands import FLOAT32, own_array
+from tinygrad_lite.autograd.operands import FLOAT32, copy_as_array
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Operand, Primitive, Value
@@ -130,7 +130,7 @@ def _checked(gradient: Any, array: Value, name: str, place: int) -> Value:
 
 def _plain(data: Any) -> Value:
     """A result as an array of our own. A Tensor from the function's closure refuses, rather than lose its gradient."""
-    return own_array(np.asarray(data) if isinstance(data, Tensor) else data)
+    return copy_as_array(np.asarray(data) if isinstance(data, Tensor) else data)
 
 
 def _derivative(

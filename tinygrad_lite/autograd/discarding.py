@@ -49,7 +49,7 @@ def _for_affine(g: Value, y: Value, x: Value, weight: Value, bias: Value) -> tup
 def _for_correlation(g: Value, y: Value, x: Value, kernel: Value, **options: Any) -> tuple[Value, ...]:
     def is_used() -> Value:
         window = np.ones((1, 1, 1, *kernel.shape[3:]), g.dtype)
-        return convolution.by_input(_any(g, 1, 2).astype(g.dtype), y, x, window, **options) > 0
+        return convolution.input_vjp(_any(g, 1, 2).astype(g.dtype), y, x, window, **options) > 0
 
     return g, y, _cleared(x, is_used), kernel
 

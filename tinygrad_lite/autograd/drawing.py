@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_lite.autograd import engine
 from tinygrad_lite.autograd.graph import UNRECORDED, Node, ancestry
-from tinygrad_lite.autograd.modes import detecting_anomalies, switched
+from tinygrad_lite.autograd.modes import detecting_anomalies, set_mode
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import read
@@ -53,7 +53,7 @@ def draw(tensor: Tensor, names: Mapping[str, Tensor] | None = None) -> Drawing:
     if tensor._node is None or not tensor.requires_grad:
         return Drawing.of([Box(_text("constant", read(tensor)), [])])
     nodes = [node for node in ancestry(tensor._node) if node is not UNRECORDED]
-    with switched(detecting_anomalies, False):  # A picture is a good way to look at a NaN.
+    with set_mode(detecting_anomalies, False):  # A picture is a good way to look at a NaN.
         seed = {tensor._node: np.ones(tensor.shape, tensor.dtype)}
         gradients = engine.propagate(seed, within=set(nodes), keep_all=True)
     values = {parent: value for node in nodes for parent, value in zip(node.parents, node.operands, strict=True)}

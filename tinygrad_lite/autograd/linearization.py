@@ -10,8 +10,8 @@ from tinygrad_lite import trees
 from tinygrad_lite.autograd import engine
 from tinygrad_lite.autograd.graph import Node, leaf, oldest_first
 from tinygrad_lite.autograd.logits import LOST
-from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, recording, switched
-from tinygrad_lite.autograd.operands import FLOAT32, FLOAT64, PYTHON_NUMBERS, own_array
+from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, recording, set_mode
+from tinygrad_lite.autograd.operands import FLOAT32, FLOAT64, PYTHON_NUMBERS, copy_as_array
 from tinygrad_lite.autograd.singularities import Masks, guarded, singular_leaves
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.ops.arithmetic import cast
@@ -31,7 +31,7 @@ class Linearization:
         start = leaf()
         self.inputs = [_variable(each) for each in leaves]
         self._variables = [each._node for each in self.inputs]
-        with switched(recording, True), switched(differentiating, True):
+        with set_mode(recording, True), set_mode(differentiating, True):
             result = function(trees.unflatten(self.input_structure, self.inputs))
         result, aux = _split(result) if has_aux else (result, None)
         outputs, self.output_structure = trees.flatten(result)
@@ -110,7 +110,7 @@ def _floating(data: Any, role: str) -> Value:
             f"Only float32 and float64 have derivatives, but the function's {role} holds "
             f"{dtype if dtype.kind in 'biufc' else type(data).__name__}. Convert it to floats, or {remedy}."
         )
-    return data if isinstance(data, Operand) else own_array(data)
+    return data if isinstance(data, Operand) else copy_as_array(data)
 
 
 def _variable(data: Any) -> Tensor:
@@ -129,7 +129,7 @@ def _variable(data: Any) -> Tensor:
 
 def _restore_logits(probabilities: Tensor, kind: str) -> None:
     """Keep a cross-entropy from squashing probabilities again. Their old logits would bypass the variable."""
-    with switched(recording, True), switched(detecting_anomalies, False):
+    with set_mode(recording, True), set_mode(detecting_anomalies, False):
         logits = probabilities if kind == LOST else np.log(probabilities)
         if kind == "sigmoid":
             logits = logits - np.log1p(-probabilities)

@@ -26,7 +26,7 @@ _MIXING = {
 _BASES = {exponentials.log: math.e, exponentials.log2: 2, exponentials.log10: 10}
 
 
-def carried(primitive: Primitive, operands: Sequence[Value], options: dict[str, Any], result: Value) -> Value:
+def propagate(primitive: Primitive, operands: Sequence[Value], options: dict[str, Any], result: Value) -> Value:
     """The `result` of an op on Tensors of which some carry logits, with what it carries in turn."""
     if primitive in _BASES and operands[0]._logits.kind != LOST:
         exact = _logarithm(operands[0])
@@ -44,7 +44,7 @@ def carried(primitive: Primitive, operands: Sequence[Value], options: dict[str, 
     return result
 
 
-def through(probabilities: Value) -> Value:
+def rerouted(probabilities: Value) -> Value:
     """The logits that a Tensor carries, such that their gradient passes through the Tensor itself."""
     kind, logits = probabilities._logits
     if kind == "sigmoid":

@@ -13,7 +13,7 @@ differentiating = Mode("differentiating", default=False)
 
 
 @contextmanager
-def switched(switch: Mode[bool], on: bool) -> Iterator[None]:
+def set_mode(switch: Mode[bool], on: bool) -> Iterator[None]:
     """Set a switch for the length of a `with` block or a decorated function."""
     token = switch.set(on)
     try:
@@ -24,7 +24,7 @@ def switched(switch: Mode[bool], on: bool) -> Iterator[None]:
 
 def no_grad() -> AbstractContextManager[None]:
     """Record nothing in this thread, within a `with` block or a function decorated with `@tl.no_grad()`."""
-    return switched(recording, False)
+    return set_mode(recording, False)
 
 
 @contextmanager
@@ -34,5 +34,5 @@ def detect_anomaly() -> Iterator[None]:
     The error comes at the next backward pass or at the end of the block, since until then a `where` may still discard
     the value. Infinities that you supply, as in masks, are no fault. Compiled functions run eagerly within the block.
     """
-    with switched(detecting_anomalies, True), anomaly.watching():
+    with set_mode(detecting_anomalies, True), anomaly.watching():
         yield

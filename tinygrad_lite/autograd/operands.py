@@ -21,7 +21,7 @@ def check_dtype(dtype: np.dtype[Any]) -> None:
         raise TypeError(f"Tensors hold real numbers or booleans, not {dtype}. Convert the data to a float dtype first.")
 
 
-def own_array(data: Any, dtype: DTypeLike | None = None, is_operand: bool = False) -> Value:
+def copy_as_array(data: Any, dtype: DTypeLike | None = None, is_operand: bool = False) -> Value:
     """A copy of `data` that nobody else can change. An operand is not converted if it has its own arithmetic."""
     is_usual = type(data) is np.ndarray and data.dtype.isbuiltin == 1 and data.dtype.kind in "biuf"
     if is_usual and (dtype is None or dtype is data.dtype):
@@ -54,7 +54,7 @@ def is_python_data(data: Any) -> bool:
     return isinstance(data, (int, float, list, tuple, range)) and not isinstance(data, np.generic)
 
 
-def narrowed(values: Sequence[Value], yielding: Sequence[bool]) -> list[Value] | None:
+def narrow_to_float32(values: Sequence[Value], yielding: Sequence[bool]) -> list[Value] | None:
     """The operands as float32, if only integers and `yielding` ones (scalars and Python lists) would widen it."""
     dtypes = [getattr(value, "dtype", None) for value in values]
     if not any(dtype is not None and dtype == FLOAT32 for dtype in dtypes):

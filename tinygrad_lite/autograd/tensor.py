@@ -15,9 +15,9 @@ from tinygrad_lite.autograd.operands import (
     FLOAT64,
     PYTHON_NUMBERS,
     check_dtype,
+    copy_as_array,
     is_python_data,
-    narrowed,
-    own_array,
+    narrow_to_float32,
 )
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import activations, arithmetic
@@ -75,7 +75,7 @@ class Tensor(Conversions):
         if isinstance(data, Tensor):
             data._refuse_to_drop_gradient("Tensor(tensor)")
             data = read(data)
-        value = own_array(data, dtype)
+        value = copy_as_array(data, dtype)
         if dtype is None and is_python_data(data) and (value.dtype.kind == "f" or requires_grad):
             value = value.astype(FLOAT32)
         Cell.__init__(self, value)
@@ -133,7 +133,7 @@ class Tensor(Conversions):
         if self._logits is not None and self._node.sink is None:
             if isinstance(self._logits, _UsedLogits):
                 raise RuntimeError("Call retain_grad() before the loss, which has worked from this Tensor's logits.")
-            self._remember_logits(self._logits.kind, logits.through(self))
+            self._remember_logits(self._logits.kind, logits.rerouted(self))
         self._node.sink = self._gradient = self._gradient or Cell()
 
     def backward(self, gradient: Value = None, retain_graph: bool = False) -> None:
@@ -181,7 +181,7 @@ class Tensor(Conversions):
 
     def _conformed(self, data: Value, role: str) -> Value:
         """`data` as an array of our own with this Tensor's shape and dtype."""
-        value = read(data) if isinstance(data, Tensor) else own_array(data)
+        value = read(data) if isinstance(data, Tensor) else copy_as_array(data)
         if value.dtype is self._value.dtype and value.shape == self._value.shape:
             return value
         if value.dtype.kind == "f" and self.dtype.kind != "f":
@@ -205,7 +205,7 @@ class Tensor(Conversions):
                 has_logits = has_logits or operand._logits is not None
             else:
                 # The caller may refill an array before `backward` reads it.
-                values.append(operand if type(operand) in PYTHON_NUMBERS else own_array(operand, None, True))
+                values.append(operand if type(operand) in PYTHON_NUMBERS else copy_as_array(operand, None, True))
                 parents.append(None)
 
         # In a trace some values are symbolic, and have to be dispatched on in turn.
@@ -231,7 +231,7 @@ class Tensor(Conversions):
         tensor._gradient = tensor._logits = None
         tensor._private = tensor._is_leaf = False
 
-        if has_logits and (replacement := logits.carried(primitive, operands, options, tensor)) is not tensor:
+        if has_logits and (replacement := logits.propagate(primitive, operands, options, tensor)) is not tensor:
             return replacement  # type: ignore[no-any-return]
         if detecting_anomalies.is_set() and detecting_anomalies.get():
             anomaly.check_result(primitive, values, result, node)
@@ -307,7 +307,7 @@ def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
     """`data` itself if it is a Tensor of this dtype, else a converted copy that keeps any gradient flowing."""
     if isinstance(data, Tensor):
         return data if dtype is None or data.dtype == dtype else data.astype(dtype)
-    return wrap(own_array(data, dtype) if type(data) is np.ndarray else read(Tensor(data, dtype=dtype)))
+    return wrap(copy_as_array(data, dtype) if type(data) is np.ndarray else read(Tensor(data, dtype=dtype)))
 
 
 def is_leaf(tensor: Tensor) -> bool:
@@ -349,7 +349,7 @@ def _narrowed(operands: Sequence[Value], values: Sequence[Value]) -> list[Value]
     for operand in operands:
         if isinstance(operand, Tensor) and operand._value.dtype == FLOAT64:
             return None
-    return narrowed(values, [is_python_data(each) or getattr(each, "ndim", None) == 0 for each in operands])
+    return narrow_to_float32(values, [is_python_data(each) or getattr(each, "ndim", None) == 0 for each in operands])
 
 
 def _restore(kind: type[Tensor], value: Value, requires_grad: bool, gradient: Tensor | None) -> Tensor:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.linearization import Linearization
-from tinygrad_lite.autograd.operands import own_array
+from tinygrad_lite.autograd.operands import copy_as_array
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.primitive import Value
@@ -135,7 +135,7 @@ def _like(model: Any, tree: Any, role: str) -> list[Value]:
         if not isinstance(tree, (tuple, list)) or len(tree) != len(model):
             raise TypeError(f"The {role} must be a tuple or a list of length {len(model)}.")
         return [each for pair in zip(model, tree, strict=True) for each in _like(*pair, role)]
-    value = astype(own_array(tree), model.dtype)
+    value = astype(copy_as_array(tree), model.dtype)
     if value.shape != model.shape:
         raise ShapeError(f"The {role} has shape {value.shape}, but it belongs to a value of shape {model.shape}.")
     return [value]

@@ -223,7 +223,7 @@ _ARITHMETIC: dict[str, Rule] = {
     "scatter_add": _scatter_add,
     "last_writer": _last_writer,
     "correlation": _convolution,
-    "sliding_product": _convolution,
+    "valid_correlation": _convolution,
 }
 _OTHERS: dict[str, Rule] = {
     "cast": lambda node, x, dtype: apply("Cast", x, to=node.dtype),

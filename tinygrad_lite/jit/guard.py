@@ -48,7 +48,7 @@ class Guard:
         self.package: str | None = None  # The installed one that this line has called, if it is in that.
         self.opaque: Watch | None = None  # The first value that was used but cannot be watched.
         self.change: Watch | None = None  # A value that differed when the trace ended.
-        self.is_alone = True  # No other thread ran during the trace, so every change is the trace's own.
+        self.is_single_threaded = True  # No other thread ran during the trace, so every change is the trace's own.
         self._watches: dict[Hashable, Watch] = {}
 
     @property
@@ -69,7 +69,7 @@ class Guard:
     def undo(self) -> None:
         """Put back what the trace has changed. If other threads ran, only traced values are surely its own."""
         for watch in reversed(self._changed()):
-            if (undo := watch.undo if self.is_alone else watch.remove_traced) is not None:
+            if (undo := watch.undo if self.is_single_threaded else watch.remove_traced) is not None:
                 undo()
 
     def entry(self, name: str, container: Any, key: Hashable, value: Any) -> None:
@@ -156,7 +156,7 @@ class Guard:
         undo = None if value is MISSING else functools.partial(variable.set, value)
         self._add(id(variable), name, [("{}({}) is {}", variable.get, MISSING, value)], undo)
 
-    def distrust(self, name: str) -> None:
+    def mark_opaque(self, name: str) -> None:
         """Note a value that cannot be watched."""
         self.opaque = self.opaque or Watch(self.package or name, self.line, [])
 

@@ -35,7 +35,7 @@ def watch_parts(guard: Guard, name: str, value: Any) -> Iterator[tuple[str, Any]
     elif issubclass(kind, trust.FROZEN_CONTAINERS):
         yield from _items(name, value)
     elif issubclass(kind, (np.ndarray, np.void)):
-        guard.distrust(name) if value.nbytes > _LARGEST_ARRAY else guard.contents(name, value)
+        guard.mark_opaque(name) if value.nbytes > _LARGEST_ARRAY else guard.contents(name, value)
     elif issubclass(kind, weakref.ref):
         guard.reading(name, value, lambda reference: weakref.ref.__call__(reference) is None)
         yield name, weakref.ref.__call__(value)

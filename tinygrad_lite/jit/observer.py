@@ -25,7 +25,7 @@ _monitoring = sys.monitoring
 _SEEDED = random.Random, np.random.default_rng, np.random.RandomState
 
 
-class TypeAsked(TraceError):
+class TypeCallError(TraceError):
     """`type()` is given a traced number. Unlike `isinstance`, it cannot be made to see a float."""
 
 
@@ -47,7 +47,7 @@ class Observer:
     def __init__(self, guard: Guard, is_strict: bool = False) -> None:
         self.guard, self.thread = guard, threading.get_ident()
         self.reach = Reach(guard, is_strict)
-        self.refusal: TraceError | None = None
+        self.error: TraceError | None = None
         self._frames: dict[int, _Frame] = {}
         self._lines: dict[int, dict[int, list[Access]]] = {}
         self._nested: set[int] = set()  # The code of functions that the trace may have made itself.
@@ -67,8 +67,8 @@ class Observer:
         finally:
             _monitor.remove(self)  # Again, since Ctrl-C may have come during the first try.
             self.guard.close()
-        if self.refusal is not None:  # The traced code has caught it.
-            raise self.refusal
+        if self.error is not None:  # The traced code has caught it.
+            raise self.error
         return result
 
     def tell(self, event: Callable[..., None], *details: Any) -> None:
@@ -76,8 +76,8 @@ class Observer:
         try:
             event(self, *details)
             self.reach.settle()
-        except TraceError as refusal:
-            self.refusal = self.refusal or refusal
+        except TraceError as error:
+            self.error = self.error or error
             raise
 
     def on_start(self, frame: types.FrameType) -> None:
@@ -90,7 +90,7 @@ class Observer:
         self._lines[id(code)] = accesses(code)
         self._nested.update(id(each) for each in code.co_consts if isinstance(each, types.CodeType))
         if not self._is_expected(code) and set(code.co_freevars) - {"__class__"}:
-            self.reach.distrust(code.co_qualname)  # It came by a way that is not known, and so did its closure.
+            self.reach.mark_opaque(code.co_qualname)  # It came by a way that is not known, and so did its closure.
 
     def on_line(self, frame: types.FrameType, number: int) -> None:
         if self._frames.get(id(frame)) is _Frame.FOLLOWED:
@@ -115,7 +115,7 @@ class Observer:
                 f"draw from tl.random.\n  at {self.guard.line}"
             )
         if function is type and type(first) is Number:
-            raise TypeAsked(f"type() cannot tell what a traced number is. Use isinstance.\n  at {self.guard.line}")
+            raise TypeCallError(f"type() cannot tell what a traced number is. Use isinstance.\n  at {self.guard.line}")
         if type(function) in trust.ROUTINES and function.__name__ in trust.REFLECTIVE:
             self._reflect(function.__name__, first, literal_argument(frame.f_code, offset))
 
@@ -160,7 +160,7 @@ class Observer:
             for name in re.findall(r"\.([^.\[}!:]+)", target) if isinstance(target, str) else ():
                 self.reach.read_computed((name,))
         elif target is _monitoring.MISSING:
-            self.reach.distrust(function)
+            self.reach.mark_opaque(function)
         else:
             self.reach.read_local(target, (literal if literal and function.endswith("attr") else Use.REFLECTION,))
 
@@ -210,7 +210,7 @@ class _Monitor:
             is_spent = is_trusted
             for observer in self._observers:
                 if observer.thread != thread:
-                    observer.guard.is_alone = is_spent = False
+                    observer.guard.is_single_threaded = is_spent = False
                 elif not (is_trusted and count):
                     observer.tell(handle, frame, *details[:count])
             return _monitoring.DISABLE if is_spent else None

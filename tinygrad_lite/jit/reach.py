@@ -71,9 +71,9 @@ class Reach:
             self.escaped[id(value)] = name, value
             self._queue.append((name, value))
 
-    def distrust(self, name: str) -> None:
+    def mark_opaque(self, name: str) -> None:
         """Take note of something opaque."""
-        self._guard.distrust(name)
+        self._guard.mark_opaque(name)
         if self._is_strict:
             raise TraceError(f"Compiled code cannot watch {self._guard.opaque}")
 
@@ -114,7 +114,7 @@ class Reach:
             if (isinstance(step, str) or step is Use.REFLECTION) and (rest := path[start:]) not in self._paths:
                 self._paths.add(rest)
                 if step == "__subclasses__" or (step in trust.REFLECTIVE and rest[1:] != (Use.CALL,)):
-                    self.distrust(str(step))
+                    self.mark_opaque(str(step))
                 for name, owner in list(self._objects):
                     self._try(name, owner, rest)
 
@@ -208,7 +208,7 @@ class Reach:
         elif issubclass(kind, trust.GENERATORS):
             self._guard.generator(name, value)
         elif trust.is_opaque(value):
-            self.distrust(name)
+            self.mark_opaque(name)
         elif issubclass(kind, type):
             self._visit_class(value)
         elif kind is Compiled:

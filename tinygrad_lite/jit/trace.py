@@ -20,7 +20,7 @@ from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.jit.arguments import Call, is_input
 from tinygrad_lite.jit.guard import Guard
-from tinygrad_lite.jit.observer import Observer, TypeAsked
+from tinygrad_lite.jit.observer import Observer, TypeCallError
 from tinygrad_lite.jit.trust import IMMUTABLE
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import Cell, peek, read, tracing
@@ -80,12 +80,12 @@ def checked_trace(
         attempts.append(_Attempt(function, call, _Tracer(tensors_are_state, recorder())))
         try:
             return attempts[-1].run()
-        except TypeAsked:
+        except TypeCallError:
             if is_repeated or float not in map(type, call.leaves):
                 raise
         attempts.pop().guard.undo()
         attempts.append(_Attempt(function, call, _Tracer(tensors_are_state, recorder(), traces_floats=False)))
-        attempts[-1].run().guard.distrust("a float argument, since type() is used in place of isinstance")
+        attempts[-1].run().guard.mark_opaque("a float argument, since type() is used in place of isinstance")
         return attempts[-1]
 
     try:
@@ -107,13 +107,13 @@ def _settled(attempt: Callable[[], _Attempt], is_repeated: bool) -> _Attempt:
     """One trace, or two if the first leaves a doubt: a change may be a cache that fills, or a counter."""
     first = attempt()
     is_doubtful = is_repeated if first.guard.opaque else first.guard.change is not None
-    if not is_doubtful or (first.guard.change and not first.guard.is_alone):
+    if not is_doubtful or (first.guard.change and not first.guard.is_single_threaded):
         return first
     second = attempt()
     for tensor in second.guard.tensors:  # One that was cached is state from now on, and must not keep its tracer alive.
         for cell in [tensor] if tensor._gradient is None else [tensor, tensor._gradient]:
             cell._birthplace = None
-    if (change := second.guard.change) and change.undo and second.guard.is_alone:
+    if (change := second.guard.change) and change.undo and second.guard.is_single_threaded:
         raise TraceError(
             f"Compiled code cannot repeat a change to the Python value {change}\n"
             "Make the change outside the compiled function, keep the value in a Tensor, or draw from tl.random."
@@ -187,15 +187,15 @@ class _Tracer:
         try:
             observer.run(run, [step])
         except TraceError as error:
-            if error is not observer.refusal:
+            if error is not observer.error:
                 raise
-        if guard.change and guard.change.undo and not guard.is_alone:
+        if guard.change and guard.change.undo and not guard.is_single_threaded:
             raise TraceError(
                 f"The step of a scan, or another thread, has changed {guard.change}\nKeep it in the carry."
             )
         if guard.change:
             guard.undo()
-        return observer.refusal is None and guard.change is None
+        return observer.error is None and guard.change is None
 
     def trace(self, function: Callable[..., Any], call: Call) -> Trace:
         try:

@@ -10,7 +10,7 @@ from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn import init
 from tinygrad_lite.nn.module import Module, Parameter
-from tinygrad_lite.ops.convolution import correlation, positions, span, transposed_correlation
+from tinygrad_lite.ops.convolution import correlation, input_extents, output_extents, transposed_correlation
 from tinygrad_lite.ops.primitive import Shape, Value
 
 # One number for all spatial axes, or one for each.
@@ -94,7 +94,7 @@ class _Forward(_Convolution):
     def _slide(self, x: Any, kernel: Tensor) -> Any:
         padding, space = self.padding, x.shape[3:]
         whole = tuple([extent + sum(pair) for extent, pair in zip(space, padding, strict=True)])
-        if min(positions(whole, self.kernel_size, self.stride, self.dilation)) < 1:
+        if min(output_extents(whole, self.kernel_size, self.stride, self.dilation)) < 1:
             raise ShapeError(f"the kernel {self.kernel_size} does not fit in an input of size {space}. Add padding.")
         if self.padding_mode != "zeros":
             mode: Any = _PADDING_MODES[self.padding_mode]
@@ -140,7 +140,7 @@ class _Transposed(_Convolution):
         self.output_padding = per_axis("output_padding", output_padding, self.rank, least=0)
 
     def _slide(self, x: Tensor, kernel: Tensor) -> Any:
-        whole = span(x.shape[3:], self.kernel_size, self.stride, self.dilation)
+        whole = input_extents(x.shape[3:], self.kernel_size, self.stride, self.dilation)
         space = tuple((np.array(whole) - 2 * np.array(self.padding) + self.output_padding).tolist())
         if min(space) < 1:
             raise ShapeError(f"a padding of {self.padding} leaves nothing of a result of size {whole}. Reduce it.")

@@ -12,7 +12,7 @@ from tinygrad_lite.nn.convolution import AXIS_NAMES, Sizes, per_axis
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.activations import as_floating
 from tinygrad_lite.ops.arithmetic import select
-from tinygrad_lite.ops.convolution import padded, positions, span
+from tinygrad_lite.ops.convolution import input_extents, output_extents, padded
 from tinygrad_lite.ops.gathers import windows
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.shapes import along
@@ -37,11 +37,11 @@ class _Pool(Module):
             raise ShapeError(f"pooling needs the shape (batch, channels, {AXIS_NAMES[self.rank]}), but got {shape}.")
         space, padding, stride = np.array(shape[-self.rank :]), np.array(self.padding), np.array(self.stride)
         room = space + 2 * padding + (stride - 1) * self.ceil_mode
-        count = np.array(positions(tuple(room), self.kernel_size, self.stride, self.dilation))
+        count = np.array(output_extents(tuple(room), self.kernel_size, self.stride, self.dilation))
         count -= (count - 1) * stride >= space + padding  # No window starts beyond the image.
         if count.min() < 1:
             raise ShapeError(f"the window {self.kernel_size} does not fit in an input of size {shape[-self.rank :]}.")
-        after = span(tuple(count), self.kernel_size, self.stride, self.dilation) - space - padding
+        after = input_extents(tuple(count), self.kernel_size, self.stride, self.dilation) - space - padding
         return list(zip(self.padding, after.tolist(), strict=True))
 
     def _windows(self, x: Any) -> Any:

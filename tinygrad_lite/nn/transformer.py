@@ -17,7 +17,7 @@ from tinygrad_lite.nn.layers import Dropout
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.nn.normalization import LayerNorm
 from tinygrad_lite.nn.recurrent import check_batch_first
-from tinygrad_lite.ops.activations import as_floating, exponential_shares
+from tinygrad_lite.ops.activations import as_floating, softmax_without_logits
 from tinygrad_lite.ops.arithmetic import select
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import affine
@@ -65,7 +65,7 @@ def _weights(q: Any, k: Any, v: Any, masks: list[Tensor], causal: bool) -> tuple
             scores = select(shown, scores, -np.inf)
     if causal:
         scores = select(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
-    return exponential_shares(scores, -1), v
+    return softmax_without_logits(scores, -1), v
 
 
 def _shown(mask: Tensor) -> Any:

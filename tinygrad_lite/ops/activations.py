@@ -119,13 +119,13 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
 
     The result carries its logarithm, so that a cross-entropy can work from it.
     """
-    probabilities = exponential_shares(x, axis)
+    probabilities = softmax_without_logits(x, axis)
     if isinstance(probabilities, Operand):
         probabilities._remember_logits("softmax", log_softmax(x, axis))
     return probabilities
 
 
-def exponential_shares(x: Value, axis: Axes) -> Value:
+def softmax_without_logits(x: Value, axis: Axes) -> Value:
     """`softmax` without the logarithm, for results that no loss will see."""
     x = as_floating(x)
     return softmax_p(x, axes=reductions.as_axes(axis, x.ndim))

@@ -11,7 +11,7 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.arithmetic import as_inexact, astype, power, select
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Value, as_array, implements
-from tinygrad_lite.ops.shapes import as_arrays, as_line, broadcast_to, concatenate, moveaxis, ravel, with_rank
+from tinygrad_lite.ops.shapes import as_arrays, broadcast_to, concatenate, moveaxis, ravel, vector_along, with_rank
 
 
 def _one_or_each(function: Callable[[Value], Value], arrays: Sequence[Value]) -> Value:
@@ -85,7 +85,7 @@ def meshgrid(*xi: Value, copy: bool = True, sparse: bool = False, indexing: str 
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}.")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    lines = [with_rank(as_line(ravel(x), axis, len(xi)), len(xi)) for x, axis in zip(xi, axes, strict=True)]
+    lines = [with_rank(vector_along(ravel(x), axis, len(xi)), len(xi)) for x, axis in zip(xi, axes, strict=True)]
     grids = lines if sparse else broadcast_arrays(*lines)
     return tuple([grid.copy() if copy and isinstance(grid, np.ndarray) else grid for grid in grids])
 
@@ -105,7 +105,7 @@ def linspace(
     start, stop = map(as_inexact, as_arrays(start, stop))
     intervals = num - 1 if endpoint else num
     step = (stop - start) / max(intervals, 1)
-    counts = as_line(np.arange(num, dtype=step.dtype), 0, step.ndim + 1)
+    counts = vector_along(np.arange(num, dtype=step.dtype), 0, step.ndim + 1)
     values = counts * step + start
     if endpoint and num > 1:  # Rounding must not move the last value.
         values = select(counts == intervals, stop, values)
@@ -137,7 +137,7 @@ def geomspace(
     start, stop = map(as_inexact, as_arrays(start, stop))
     ratio = stop / start
     ratio = require(ratio, (ratio > 0) & (start != 0), "geomspace needs ends of one sign, neither 0.", ValueError)
-    fractions = as_line(np.linspace(0, 1, num, endpoint, dtype=ratio.dtype), 0, ratio.ndim + 1)
+    fractions = vector_along(np.linspace(0, 1, num, endpoint, dtype=ratio.dtype), 0, ratio.ndim + 1)
     values = moveaxis(select(fractions == 1, stop, start * power(ratio, fractions)), 0, axis)
     return values if dtype is None else astype(values, dtype)
 

@@ -14,11 +14,11 @@ from tinygrad_lite.ops.shapes import (
     Axes,
     along,
     as_arrays,
-    as_line,
     broadcast_to,
     concatenate,
     moveaxis,
     ravel,
+    vector_along,
     with_rank,
 )
 from tinygrad_lite.ops.sorting import argsort, searchsorted
@@ -50,7 +50,7 @@ def trapezoid(y: Value, x: Value = None, dx: Value = 1.0, axis: int = -1) -> Val
     y, steps = as_arrays(y, dx if x is None else x)
     positive_axis = normalize_axis_index(axis, y.ndim)
     if x is not None:
-        steps = as_line(diff(steps), positive_axis, y.ndim) if steps.ndim == 1 else diff(steps, axis=axis)
+        steps = vector_along(diff(steps), positive_axis, y.ndim) if steps.ndim == 1 else diff(steps, axis=axis)
     return reductions.sum(steps * (y[along(positive_axis, 1)] + y[along(positive_axis, None, -1)]) / 2, axis)
 
 

@@ -21,13 +21,13 @@ from tinygrad_lite.ops.shapes import moveaxis, reshape_p, swapaxes, transpose_p
 type Padding = Sequence[tuple[int, int]]
 
 
-def positions(space: Shape, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
+def output_extents(space: Shape, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
     """How many times a kernel fits along each axis."""
     axes = zip(space, taps, stride, dilation, strict=True)
     return tuple([max(0, (extent - (count - 1) * gap - 1) // step + 1) for extent, count, step, gap in axes])
 
 
-def span(count: Shape, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
+def input_extents(count: Shape, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
     """The least space in which a kernel fits `count` times."""
     axes = zip(count, taps, stride, dilation, strict=True)
     return tuple([(times - 1) * step + (length - 1) * gap + 1 for times, length, step, gap in axes])
@@ -53,7 +53,7 @@ def transposed_correlation(
     """Each element of `x` adds its multiple of the kernel to the result, of which `space` is kept from `start` on."""
     if max(stride) > 1:
         return _interleaved_correlations(x, _dilated(kernel, dilation), stride, start, space)
-    needed = span(space, kernel.shape[3:], stride, dilation)
+    needed = input_extents(space, kernel.shape[3:], stride, dilation)
     before = [whole - extent - first for whole, extent, first in zip(needed, space, start, strict=True)]
     padding = tuple([(b, whole - b - extent) for b, whole, extent in zip(before, needed, x.shape[3:], strict=True)])
     mirrored = flip(swapaxes(kernel, 1, 2), tuple(range(3, kernel.ndim)))
@@ -83,13 +83,13 @@ def _interleaved_correlations(x: Value, kernel: Value, stride: Shape, start: Sha
     return whole[..., *[slice(n, n + extent) for n, extent in zip(skipped, space, strict=True)]]
 
 
-def by_input(g: Value, y: Value, x: Value, kernel: Value, stride: Shape, dilation: Shape, padding: Padding) -> Value:
+def input_vjp(g: Value, y: Value, x: Value, kernel: Value, stride: Shape, dilation: Shape, padding: Padding) -> Value:
     return transposed_correlation(g, kernel, stride, dilation, tuple([before for before, _ in padding]), x.shape[3:])
 
 
 def _by_kernel(g: Value, y: Value, x: Value, kernel: Value, stride: Shape, dilation: Shape, padding: Padding) -> Value:
     # The gradient slides over the input as a kernel would, with the batch in the part of the channels.
-    used = padded(x, padding)[..., *map(slice, span(g.shape[3:], kernel.shape[3:], stride, dilation))]
+    used = padded(x, padding)[..., *map(slice, input_extents(g.shape[3:], kernel.shape[3:], stride, dilation))]
     options = {"stride": dilation, "dilation": stride, "padding": ((0, 0),) * len(stride)}
     return moveaxis(correlation(swapaxes(used, 0, 2), moveaxis(g, 0, 2), **options), 0, 2)
 
@@ -100,7 +100,7 @@ def _correlate(x: Value, kernel: Value, stride: Shape, dilation: Shape, padding:
 
 def _slide(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> Value:
     """Matrix products with windows. Only those within a line are copied; a run of such lines is then a whole window."""
-    count = positions(x.shape[3:], kernel.shape[3:], stride, dilation)
+    count = output_extents(x.shape[3:], kernel.shape[3:], stride, dilation)
     if not (x.size and kernel.size and all(count)):
         return np.zeros((*x.shape[:2], kernel.shape[1], *count), x.dtype)
     if dilation[0] > 1:
@@ -128,6 +128,6 @@ def _slide(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> Value:
     return np.moveaxis(product.reshape(groups, count[0], outputs, *count[1:], batch), (-1, 1), (0, 3))
 
 
-correlation: Primitive = Primitive("correlation", _correlate, by_input, _by_kernel, definition=_correlate)
+correlation: Primitive = Primitive("correlation", _correlate, input_vjp, _by_kernel, definition=_correlate)
 # A correlation without padding.
-valid_correlation = Primitive("sliding_product", _slide)
+valid_correlation = Primitive("valid_correlation", _slide)

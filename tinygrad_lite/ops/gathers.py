@@ -10,13 +10,12 @@ from numpy.lib.stride_tricks import sliding_window_view as numpy_windows
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.indexing import index, slice_scatter
-from tinygrad_lite.ops.piecewise import bounded
+from tinygrad_lite.ops.piecewise import apply_index_mode
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
 from tinygrad_lite.ops.shapes import (
     Axes,
     along,
     as_arrays,
-    as_line,
     as_shape,
     broadcast_to,
     concatenate,
@@ -25,6 +24,7 @@ from tinygrad_lite.ops.shapes import (
     ravel,
     reshape,
     swapaxes,
+    vector_along,
     with_axis,
     with_rank,
 )
@@ -58,7 +58,7 @@ def take(a: Value, indices: Value, axis: int | None = None, *, mode: str = "rais
     indices = as_array(indices)
     if indices.dtype == bool or indices.size == 0:
         indices = astype(indices, np.intp)
-    return index(a, (*[slice(None)] * axis, bounded(indices, a.shape[axis], mode)))
+    return index(a, (*[slice(None)] * axis, apply_index_mode(indices, a.shape[axis], mode)))
 
 
 @implements(np.take_along_axis)
@@ -68,7 +68,7 @@ def take_along_axis(arr: Value, indices: Value, axis: int | None = -1) -> Value:
         raise IndexError(f"take_along_axis needs integer indices, not {indices.dtype}.")
     if indices.ndim != arr.ndim:
         raise ShapeError(f"take_along_axis needs as many axes in the indices {indices.shape} as in {arr.shape}")
-    key = [indices if each == axis else as_line(np.arange(n), each, arr.ndim) for each, n in enumerate(arr.shape)]
+    key = [indices if each == axis else vector_along(np.arange(n), each, arr.ndim) for each, n in enumerate(arr.shape)]
     return index(arr, tuple(key))
 
 

@@ -68,5 +68,5 @@ def _assemble(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
 
 
 gate = Primitive("gate", _gate, _through_gate, definition=_gate)
-lstm_cell_state = Primitive("remember", _remember, joint_derivative=_through_remember, definition=_remember)
-lstm_hidden_state = Primitive("recall", _recall, joint_derivative=_through_recall, definition=_recall)
+lstm_cell_state = Primitive("lstm_cell_state", _remember, joint_derivative=_through_remember, definition=_remember)
+lstm_hidden_state = Primitive("lstm_hidden_state", _recall, joint_derivative=_through_recall, definition=_recall)

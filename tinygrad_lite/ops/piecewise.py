@@ -64,12 +64,12 @@ def select(condlist: Sequence[Value], choicelist: Sequence[Value], default: Valu
 
 @implements(np.choose)
 def choose(a: Value, choices: Sequence[Value], *, mode: str = "raise") -> Value:
-    a = bounded(as_array(a), len(choices), mode)
+    a = apply_index_mode(as_array(a), len(choices), mode)
     a = require(a, (a >= 0) & (a < len(choices)), f"choose has {len(choices)} choices, but got {{value}}", ValueError)
     return select([a == number for number in range(len(choices))], choices, False)
 
 
-def bounded(indices: Value, extent: int, mode: str) -> Value:
+def apply_index_mode(indices: Value, extent: int, mode: str) -> Value:
     """Indices brought into range as the `mode` of np.take and np.choose says."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")

@@ -110,7 +110,7 @@ def as_axes(axis: Axes, rank: int) -> Shape:
     return () if rank == 0 and axis in (0, -1) else tuple(sorted(normalize_axis_tuple(axis, rank)))
 
 
-def merged(a: Value, axis: Axes) -> Value:
+def flatten_axes(a: Value, axis: Axes) -> Value:
     """`a` with the given axes moved to the end and flattened into one."""
     axes = as_axes(axis, a.ndim)
     if axes == (a.ndim - 1,):
@@ -180,7 +180,7 @@ def _extreme(primitive: Primitive, a: Value, axis: Axes, keepdims: bool, initial
         if where is not True:
             raise ValueError(f"{primitive.name} needs initial= to use where=, which may leave out every element.")
         return primitive(a, axes=as_axes(axis, a.ndim), keepdims=keepdims)
-    rows = merged(masked(a, where, initial), axis)
+    rows = flatten_axes(masked(a, where, initial), axis)
     rows = concatenate([rows, broadcast_to(astype(initial, a.dtype), (*rows.shape[:-1], 1))], -1)
     return reshape_p(
         primitive(rows, axes=(rows.ndim - 1,), keepdims=False), shape=reduced_shape(a.shape, axis, keepdims)

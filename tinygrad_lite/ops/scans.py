@@ -11,7 +11,7 @@ from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.gathers import flip
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
-from tinygrad_lite.ops.reductions import masked, merged, reduced_shape
+from tinygrad_lite.ops.reductions import flatten_axes, masked, reduced_shape
 from tinygrad_lite.ops.shapes import Axes, along, broadcast_to, concatenate, reshape, with_axis
 
 # Elements that make a call of np.add worth its cost.
@@ -111,7 +111,7 @@ def prod(
     where: Value = True,
 ) -> Value:
     a = as_array(a)
-    result = _in_dtype(prod_p, merged(masked(a, where, 1), axis), dtype)
+    result = _in_dtype(prod_p, flatten_axes(masked(a, where, 1), axis), dtype)
     if keepdims:
         result = reshape(result, reduced_shape(a.shape, axis, keepdims))
     return result if initial is None else result * astype(initial, result.dtype)

@@ -167,7 +167,7 @@ def along(axis: int, start: int | None = None, stop: int | None = None, step: in
     return (*[slice(None)] * axis, slice(start, stop, step))
 
 
-def as_line(values: Value, axis: int, rank: int) -> Value:
+def vector_along(values: Value, axis: int, rank: int) -> Value:
     """A vector, shaped to broadcast along `axis` of an array of `rank` axes."""
     return reshape_p(values, shape=(values.size, *[1] * (rank - 1 - axis)))
 

@@ -11,14 +11,14 @@ from tinygrad_lite.ops.arithmetic import as_inexact, astype, select
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.gathers import take, take_along_axis
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
-from tinygrad_lite.ops.reductions import merged, reduced_shape
-from tinygrad_lite.ops.shapes import Axes, along, as_arrays, as_line, moveaxis, reshape, with_axis
+from tinygrad_lite.ops.reductions import flatten_axes, reduced_shape
+from tinygrad_lite.ops.shapes import Axes, along, as_arrays, moveaxis, reshape, vector_along, with_axis
 
 
 def _position_of(name: str, find: Callable[..., Value], extreme: Callable[..., Value]) -> Primitive:
     def definition(x: Value, axis: int) -> Value:
         hits = (x == extreme(x, axis, keepdims=True)) | (x != x)
-        return reductions.min(select(hits, as_line(np.arange(x.shape[axis]), axis, x.ndim), x.shape[axis]), axis)
+        return reductions.min(select(hits, vector_along(np.arange(x.shape[axis]), axis, x.ndim), x.shape[axis]), axis)
 
     return Primitive(name, find, definition=definition)
 
@@ -127,13 +127,13 @@ def _quantile(a: Value, q: Value, axis: Axes, method: str, keepdims: bool, *, sk
         raise ValueError(f"quantile on Tensors has the methods {', '.join(_METHODS)}, but not {method!r}.")
     dtype = np.result_type(*map(as_inexact, as_arrays(a, q)))
     (a,), (q,) = as_arrays(a), as_arrays(q)  # Apart, so that positions are computed from q at its full precision.
-    ordered = moveaxis(sort(merged(a, axis)), -1, 0)
+    ordered = moveaxis(sort(flatten_axes(a, axis)), -1, 0)
     if len(ordered) == 0:
         raise ShapeError(f"There is no median or quantile of no elements: axis={axis} of shape {a.shape}")
     q = require(q, (q >= 0) & (q <= 1), "Quantiles lie between 0 and 1, but got {value}")
     # NaN sorts last.
     last = np.maximum(reductions.count_nonzero(~np.isnan(ordered), 0) - 1, 0) if skip_nan else len(ordered) - 1
-    position = _METHODS[method](as_line(astype(q, np.float64), 0, ordered.ndim) * last)
+    position = _METHODS[method](vector_along(astype(q, np.float64), 0, ordered.ndim) * last)
     if method in ("linear", "midpoint"):
         result = _between(astype(ordered, dtype), position, last)
     else:

@@ -49,7 +49,7 @@ def normal_density(x: Value) -> Value:
 erf_p = Primitive("erf", _erf, lambda g, y, x: chain(g, np.exp(-x * x) * (2 / math.sqrt(math.pi))), definition=_erf)
 # As one node, it keeps three large arrays out of the graph of each GELU.
 normal_cdf = Primitive(
-    "normal_distribution",
+    "normal_cdf",
     _normal_distribution,
     lambda g, y, x: chain(g, normal_density(x)),
     definition=_normal_distribution,

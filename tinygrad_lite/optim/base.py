@@ -21,7 +21,7 @@ _ELEMENTWISE: set[Callable[..., Any]] = set()
 
 
 def elementwise[Function: Callable[..., Any]](method: Function) -> Function:
-    """Marks an `update` or a `decay` that treats each element alone, so that it may get many parameters as one."""
+    """Mark an `update` or a `decay` as elementwise, so that it may be applied to flat parameters."""
     _ELEMENTWISE.add(method)
     return method
 
@@ -64,7 +64,7 @@ class Optimizer:
             self.add_param_group(group)
 
     def initial_state(self, weight: NDArray[Any], group: Group) -> State:
-        """What to remember about one parameter: arrays like the weight, or Python floats, by name."""
+        """The initial optimizer state of one parameter: arrays like the weight, or Python floats, by name."""
         return {}
 
     def update(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
@@ -83,15 +83,15 @@ class Optimizer:
         """Update each parameter that has a gradient. The others, and their state, are left alone."""
         gradients = {p: gradient for p in self._state if (gradient := gradient_of(p)) is not None}
         if self.clip_norm is not None and gradients:
-            scale = _clipping(gradients.values(), self.clip_norm)
+            scale = _clip_scale(gradients.values(), self.clip_norm)
             gradients = {parameter: gradient * scale for parameter, gradient in gradients.items()}
         methods = getattr(self.update, "__func__", None), getattr(self.decay, "__func__", None)
-        # Compiled code has no use for bundles: it updates each weight as its gradient leaves the registers.
-        may_bundle = active_tracer.get() is None and _ELEMENTWISE.issuperset(methods)
+        # Compiled code needs no flat parameters: it fuses each update into the kernel that computes the gradient.
+        may_flatten = active_tracer.get() is None and _ELEMENTWISE.issuperset(methods)
         for group in self.param_groups:
             settings, parameters = group.at_this_step(), [p for p in group.params if p in gradients]
-            if may_bundle:
-                parameters = self._update_together(group, parameters, gradients, settings)
+            if may_flatten:
+                parameters = self._update_flat(group, parameters, gradients, settings)
             for parameter in parameters:
                 self._update(parameter, gradients[parameter], settings)
         write(self._steps, read(self._steps) + 1)
@@ -124,7 +124,7 @@ class Optimizer:
             raise TypeError(f"Unknown settings {sorted(unknown)}. A group may set: {', '.join(self._defaults)}.")
         if "params" not in settings:
             raise ValueError('A group lists its parameters under "params", as in {"params": layer.parameters()}.')
-        group = Group(_checked(settings["params"]), self._steps, {**self._defaults, **settings})
+        group = Group(_checked_parameters(settings["params"]), self._steps, {**self._defaults, **settings})
         if any(parameter in self._state for parameter in group.params):
             raise ValueError("A parameter is in two groups, so its settings are ambiguous. List it in one.")
         self.param_groups.append(group)
@@ -139,7 +139,7 @@ class Optimizer:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Overwrite the state: all of it or, with a ValueError, none."""
         cells = self.cells()
-        # Files of format 1 have no floors.
+        # Checkpoints of format 1 have no minimum learning rate.
         state = {f"group.{number}.floor": 0.0 for number in range(len(self.param_groups))} | dict(state)
         problems = [f"{name} is {'missing' if name in cells else 'unknown'}" for name in cells.keys() ^ state.keys()]
         problems += [
@@ -158,7 +158,7 @@ class Optimizer:
             write(cell, np.array(state[name], order="F" if np.asarray(peek(cell)).flags.fnc else "C"))
 
     def cells(self) -> dict[str, Cell]:
-        """Where the state lives, under the names of `state_dict`."""
+        """The cells that hold the state, under the keys of `state_dict`."""
         owners: dict[str, Mapping[str, Cell]] = {
             f"group.{number}": group.cells for number, group in enumerate(self.param_groups)
         }
@@ -166,37 +166,37 @@ class Optimizer:
         cells = {f"{owner}.{name}": cell for owner, state in owners.items() for name, cell in state.items()}
         return {"steps": self._steps, **cells}
 
-    def _keep_groups(self, count: int) -> None:
+    def _truncate_groups(self, count: int) -> None:
         """Undo `add_param_group`."""
         for group in self.param_groups[count:]:
             for parameter in group.params:
                 del self._state[parameter]
         del self.param_groups[count:]
 
-    def _update_together(
+    def _update_flat(
         self, group: Group, parameters: list[Tensor], gradients: dict[Tensor, Value], settings: Group
     ) -> list[Tensor]:
-        """Update the small parameters as one array, and return the others."""
-        bundle: FlatParameters | None = peek(group._bundle)
-        if bundle is None or not bundle.stands_for(parameters):
-            store(group._bundle, bundle := FlatParameters(parameters, self._state))
-        if bundle.members:
-            gradient, state = bundle.joined([gradients[member] for member in bundle.members]), _State(bundle.state)
-            bundle.advance(self._updated(bundle.weight, gradient, state, settings), state)
-        return bundle.others
+        """Update the small parameters as one flat array, and return the others."""
+        flat: FlatParameters | None = peek(group._flat)
+        if flat is None or not flat.is_valid_for(parameters):
+            store(group._flat, flat := FlatParameters(parameters, self._state))
+        if flat.members:
+            gradient, state = flat.flatten([gradients[member] for member in flat.members]), _State(flat.state)
+            flat.commit(self._apply_rule(flat.weight, gradient, state, settings), state)
+        return flat.others
 
     def _update(self, parameter: Tensor, gradient: Value, group: Group) -> None:
         cells, dtype, state = self._state[parameter], parameter.dtype, _State()
         for name, cell in cells.items():
-            state[name] = _usable(cell, dtype)
-        updated = self._updated(read(parameter), gradient, state, group)
+            state[name] = _read_state(cell, dtype)
+        updated = self._apply_rule(read(parameter), gradient, state, group)
         if state.keys() != cells.keys() or getattr(updated, "shape", None) != parameter.shape:
             raise TypeError("update() must return the new weight, and use only the state that initial_state() made.")
         for name, cell in cells.items():
-            write(cell, _like(peek(cell), state[name], name))
+            write(cell, _cast_like(peek(cell), state[name], name))
         write(parameter, updated if updated.dtype is dtype else astype(updated, dtype))
 
-    def _updated(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
+    def _apply_rule(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
         if group.maximize:
             gradient = -gradient
         if group.weight_decay:
@@ -215,19 +215,19 @@ class _State(dict[str, Value]):
         )
 
 
-def _usable(cell: Cell, dtype: np.dtype[Any]) -> Value:
-    """A part of the state of a weight of this dtype. Scalars may stay in float64 without widening the update."""
-    held = peek(cell)
-    if (held.dtype is dtype and held.ndim) or held.dtype.kind != "f":
+def _read_state(cell: Cell, dtype: np.dtype[Any]) -> Value:
+    """Read one state entry for a weight of this dtype. Scalars stay in float64 without promoting the update."""
+    value = peek(cell)
+    if (value.dtype is dtype and value.ndim) or value.dtype.kind != "f":
         return read(cell)
-    if held.dtype != dtype and (held.shape or dtype == np.float64):
+    if value.dtype != dtype and (value.shape or dtype == np.float64):
         # The model has been converted. This happens once, so it must not become part of a compiled step.
-        store(cell, held.astype(dtype))
-    return read(cell) if held.shape else as_number(read(cell))
+        store(cell, value.astype(dtype))
+    return read(cell) if value.shape else as_number(read(cell))
 
 
-def _like(old: Value, new: Value, name: str) -> Value:
-    """The new value in the form of the old one, which compiled code overwrites in place."""
+def _cast_like(old: Value, new: Value, name: str) -> Value:
+    """The new value with the shape and dtype of the old one, which compiled code overwrites in place."""
     new = np.float64(new) if type(new) is float else as_array(new)
     if new.dtype is old.dtype and new.shape == old.shape:
         return new
@@ -239,7 +239,7 @@ def _like(old: Value, new: Value, name: str) -> Value:
     return astype(new, old.dtype)
 
 
-def _clipping(gradients: Iterable[Value], limit: float) -> Value:
+def _clip_scale(gradients: Iterable[Value], limit: float) -> Value:
     # Float32 squares would overflow just when clipping is needed most.
     norm = np.sqrt(sum(accurate_sum(np.square(astype(gradient, np.float64))) for gradient in gradients))
     return as_number(np.minimum(limit / (norm + 1e-6), 1.0))
@@ -248,20 +248,20 @@ def _clipping(gradients: Iterable[Value], limit: float) -> Value:
 def _as_groups(parameters: Any) -> list[Mapping[str, Any]]:
     if isinstance(parameters, Tensor) or callable(parameters):
         raise TypeError("An optimizer takes a list of parameters, such as model.parameters().")
-    items = _listed(parameters)
+    items = _as_list(parameters)
     if not items:
         raise ValueError("The optimizer got no parameters. Assign layers or Parameters to the Module's attributes.")
     return items if isinstance(items[0], Mapping) else [{"params": items}]
 
 
-def _listed(parameters: Any) -> list[Any]:
+def _as_list(parameters: Any) -> list[Any]:
     if isinstance(parameters, (set, frozenset)):
         raise TypeError("The order of a set changes between runs, which would mix up saved state. Pass a list.")
     return list(parameters)
 
 
-def _checked(parameters: Any) -> list[Tensor]:
-    parameters = [parameters] if isinstance(parameters, Tensor) else _listed(parameters)
+def _checked_parameters(parameters: Any) -> list[Tensor]:
+    parameters = [parameters] if isinstance(parameters, Tensor) else _as_list(parameters)
     for parameter in parameters:
         if not isinstance(parameter, Tensor):
             raise TypeError(f"An optimizer updates Tensors, not {type(parameter).__name__}. Pass model.parameters().")

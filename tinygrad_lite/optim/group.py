@@ -13,8 +13,8 @@ from tinygrad_lite.state import Cell, read, write
 # A number, or a function from the number of steps taken to a number.
 type Rate = float | Callable[[Value], Value]
 
-_FRACTIONS = ("momentum", "dampening", "alpha", "betas")
-_AMOUNTS = ("eps", "weight_decay", "lr_decay", "initial_accumulator_value")
+_BELOW_ONE = ("momentum", "dampening", "alpha", "betas")
+_NONNEGATIVE = ("eps", "weight_decay", "lr_decay", "initial_accumulator_value")
 
 
 class Group:
@@ -26,7 +26,7 @@ class Group:
 
     def __init__(self, params: list[Tensor], steps: Cell, settings: Mapping[str, Any]) -> None:
         self._steps = steps
-        self._bundle = Cell()  # What eager steps keep for speed. In a cell, `tl.jit` does not watch it.
+        self._flat = Cell()  # Caches the `FlatParameters`. It is a cell so that `tl.jit` does not guard it.
         # The rate is a cell times the schedule, so that compiled code sees a new number without being compiled again.
         self.schedule: Callable[[Value], Value] | None = None
         self.cells = {"scale": Cell(np.float64(1)), "scheduled": Cell(np.False_), "floor": Cell(np.float64(0))}
@@ -59,7 +59,7 @@ class Group:
         write(self.cells["floor"], np.float64(floor))
 
     def at_this_step(self) -> Group:
-        """The settings, with the learning rate worked out as `rate`."""
+        """A copy of the settings, with the current learning rate as `rate`."""
         settings = object.__new__(Group)
         vars(settings).update(vars(self), rate=self._current_rate())
         return settings
@@ -78,8 +78,8 @@ class Group:
         return getattr(self, name)
 
     def __setitem__(self, name: str, value: Any) -> None:
-        numbers = np.ravel(value) if name in (*_FRACTIONS, *_AMOUNTS) else ()
-        limit = 1 if name in _FRACTIONS else math.inf
+        numbers = np.ravel(value) if name in (*_BELOW_ONE, *_NONNEGATIVE) else ()
+        limit = 1 if name in _BELOW_ONE else math.inf
         if not all(0 <= number < limit for number in numbers):
             raise ValueError(f"{name} must be at least 0{' and less than 1' if limit == 1 else ''}, not {value}.")
         # A NumPy float64 would widen float32 updates.

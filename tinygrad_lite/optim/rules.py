@@ -28,7 +28,9 @@ class SGD(Optimizer):
     ) -> None:
         if nesterov and (not momentum or dampening):
             raise ValueError("nesterov=True needs a momentum above 0 and no dampening.")
-        super().__init__(parameters, lr, momentum=momentum, dampening=dampening, nesterov=nesterov, **_known(options))
+        super().__init__(
+            parameters, lr, momentum=momentum, dampening=dampening, nesterov=nesterov, **_checked_options(options)
+        )
 
     def initial_state(self, weight: NDArray[Any], group: Group) -> State:
         return {"velocity": np.zeros_like(weight), "started": 0.0} if group.momentum else {}
@@ -76,7 +78,7 @@ class AdaGrad(Optimizer):
             "initial_accumulator_value": initial_accumulator_value,
             "eps": eps,
         }
-        super().__init__(parameters, lr, **settings, **_known(options))
+        super().__init__(parameters, lr, **settings, **_checked_options(options))
 
     def initial_state(self, weight: NDArray[Any], group: Group) -> State:
         return {"squares": np.full_like(weight, group.initial_accumulator_value), "steps": 0.0}
@@ -92,7 +94,7 @@ class AdaGrad(Optimizer):
 class RMSprop(Optimizer):
     """h ← αh + (1 − α)g² and w ← w − ηg / (√h + ε).
 
-    `centered` takes the square of the mean gradient off h, and `momentum` carries steps on as in `SGD`.
+    `centered` subtracts the square of the mean gradient from h, and `momentum` works as in `SGD`.
     """
 
     def __init__(
@@ -106,7 +108,9 @@ class RMSprop(Optimizer):
         centered: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(parameters, lr, alpha=alpha, eps=eps, momentum=momentum, centered=centered, **_known(options))
+        super().__init__(
+            parameters, lr, alpha=alpha, eps=eps, momentum=momentum, centered=centered, **_checked_options(options)
+        )
 
     def initial_state(self, weight: NDArray[Any], group: Group) -> State:
         wanted = {"mean_square": True, "mean": group.centered, "velocity": group.momentum}
@@ -114,11 +118,13 @@ class RMSprop(Optimizer):
 
     @elementwise
     def update(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
-        spread = state["mean_square"] = _average(state["mean_square"], gradient * gradient, group.alpha)
+        second_moment = state["mean_square"] = _moving_average(state["mean_square"], gradient * gradient, group.alpha)
         if group.centered:
-            state["mean"] = _average(state["mean"], gradient, group.alpha)
-            spread = np.maximum(spread - state["mean"] * state["mean"], 0)  # Rounding can take it below zero.
-        descent = group.rate * gradient / (np.sqrt(spread) + group.eps)
+            state["mean"] = _moving_average(state["mean"], gradient, group.alpha)
+            second_moment = np.maximum(
+                second_moment - state["mean"] * state["mean"], 0
+            )  # Rounding can take it below zero.
+        descent = group.rate * gradient / (np.sqrt(second_moment) + group.eps)
         if not group.momentum:
             return weight - descent
         state["velocity"] = group.momentum * state["velocity"] - descent
@@ -141,7 +147,9 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         **options: Any,
     ) -> None:
-        super().__init__(parameters, lr, betas=tuple(map(float, betas)), eps=eps, amsgrad=amsgrad, **_known(options))
+        super().__init__(
+            parameters, lr, betas=tuple(map(float, betas)), eps=eps, amsgrad=amsgrad, **_checked_options(options)
+        )
 
     def initial_state(self, weight: NDArray[Any], group: Group) -> State:
         moments = ["mean", "mean_square", *(["largest_mean_square"] if group.amsgrad else [])]
@@ -152,14 +160,14 @@ class Adam(Optimizer):
     def update(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
         beta1, beta2 = group.betas
         state["beta1_power"], state["beta2_power"] = state["beta1_power"] * beta1, state["beta2_power"] * beta2
-        state["mean"] = _average(state["mean"], gradient, beta1)
-        spread = state["mean_square"] = _average(state["mean_square"], gradient * gradient, beta2)
+        state["mean"] = _moving_average(state["mean"], gradient, beta1)
+        second_moment = state["mean_square"] = _moving_average(state["mean_square"], gradient * gradient, beta2)
         if group.amsgrad:
-            spread = state["largest_mean_square"] = np.maximum(state["largest_mean_square"], spread)
+            second_moment = state["largest_mean_square"] = np.maximum(state["largest_mean_square"], second_moment)
         # Both corrections are folded into scalars, which leaves one division for each element.
         root = (1 - state["beta2_power"]) ** 0.5
         rate = group.rate * root / (1 - state["beta1_power"])
-        return weight - rate * state["mean"] / (np.sqrt(spread) + group.eps * root)
+        return weight - rate * state["mean"] / (np.sqrt(second_moment) + group.eps * root)
 
 
 class AdamW(Adam):
@@ -173,12 +181,12 @@ class AdamW(Adam):
         return (1 - group.rate * group.weight_decay) * weight, gradient
 
 
-def _average(average: Value, sample: Value, memory: float) -> Value:
-    return memory * average + (1 - memory) * sample
+def _moving_average(average: Value, sample: Value, decay: float) -> Value:
+    return decay * average + (1 - decay) * sample
 
 
-def _known(options: dict[str, Any]) -> dict[str, Any]:
-    """The options of every optimizer. `Optimizer` itself would take a misspelt one for a new setting."""
+def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Reject unknown options, which `Optimizer` itself would take for new settings."""
     if unknown := options.keys() - {"weight_decay", "clip_norm", "maximize"}:
         raise TypeError(f"This optimizer has no argument {', '.join(sorted(unknown))}. See its help() for the names.")
     return options

@@ -19,7 +19,7 @@ type Schedule = Callable[[Value], Value]
 
 def step(lr: float, step_size: int, gamma: float = 0.1) -> Schedule:
     """`lr`, multiplied by `gamma` after every `step_size` steps."""
-    return partial(_step, _amount(lr, "lr"), _positive(step_size, "step_size"), _amount(gamma, "gamma"))
+    return partial(_step, _nonnegative(lr, "lr"), _positive(step_size, "step_size"), _nonnegative(gamma, "gamma"))
 
 
 def exponential(lr: float, gamma: float) -> Schedule:
@@ -29,12 +29,12 @@ def exponential(lr: float, gamma: float) -> Schedule:
 
 def cosine(lr: float, steps: int, final_lr: float = 0.0) -> Schedule:
     """Half a cosine wave from `lr` down to `final_lr` over `steps`, and then `final_lr`."""
-    return partial(_cosine, _amount(lr, "lr"), _positive(steps, "steps"), _amount(final_lr, "final_lr"))
+    return partial(_cosine, _nonnegative(lr, "lr"), _positive(steps, "steps"), _nonnegative(final_lr, "final_lr"))
 
 
 def warmup(lr: Rate, steps: int) -> Schedule:
-    """A straight rise over `steps` to `lr`, which may be a schedule that starts where the rise ends."""
-    return partial(_warmup, lr if callable(lr) else _amount(lr, "lr"), _positive(steps, "steps"))
+    """A linear warmup over `steps` to `lr`, which may be a schedule that starts where the warmup ends."""
+    return partial(_warmup, lr if callable(lr) else _nonnegative(lr, "lr"), _positive(steps, "steps"))
 
 
 def one_cycle(
@@ -43,9 +43,9 @@ def one_cycle(
     """The rate of PyTorch's OneCycleLR: up from `max_lr / div_factor`, then down to that over `final_div_factor`."""
     if not 1 < pct_start * steps < steps:
         raise ValueError(f"pct_start * steps must lie between 1 and steps, but is {pct_start * steps:g}.")
-    peak, start = pct_start * steps - 1, _amount(max_lr, "max_lr") / div_factor
+    peak, start = pct_start * steps - 1, _nonnegative(max_lr, "max_lr") / div_factor
     fall = partial(_cosine, max_lr, steps - 1 - peak, start / final_div_factor)
-    return partial(_then, partial(_cosine, start, peak, max_lr), peak, fall)
+    return partial(_join, partial(_cosine, start, peak, max_lr), peak, fall)
 
 
 def _step(lr: float, step_size: int, gamma: float, count: Value) -> Value:
@@ -60,15 +60,15 @@ def _warmup(lr: Rate, steps: int, count: Value) -> Value:
     return np.minimum((count + 1) / steps, 1) * (lr(np.maximum(count - steps, 0)) if callable(lr) else lr)
 
 
-def _then(first: Schedule, switch: float, second: Schedule, count: Value) -> Value:
+def _join(first: Schedule, switch: float, second: Schedule, count: Value) -> Value:
     return np.where(count <= switch, first(count), second(count - switch))
 
 
-# Each schedule above is one of these with its arguments, which is how a checkpoint holds it.
-FORMULAS: dict[str, Callable[..., Value]] = {"step": _step, "cosine": _cosine, "warmup": _warmup, "then": _then}
+# Each schedule above is a partial of one of these. A checkpoint stores its key and arguments.
+FORMULAS: dict[str, Callable[..., Value]] = {"step": _step, "cosine": _cosine, "warmup": _warmup, "then": _join}
 
 
-def _amount(number: float, name: str) -> float:
+def _nonnegative(number: float, name: str) -> float:
     if not 0 <= number < math.inf:
         raise ValueError(f"{name} must be a finite number of at least 0, not {number}.")
     return number

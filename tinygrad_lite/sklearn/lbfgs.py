@@ -8,7 +8,7 @@ import scipy.optimize
 from scipy.sparse import issparse
 from sklearn.exceptions import ConvergenceWarning
 
-from tinygrad_lite.autograd.modes import recording, switched
+from tinygrad_lite.autograd.modes import recording, set_mode
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.jit.function import jit
 from tinygrad_lite.sklearn.network import Network, Rows
@@ -42,7 +42,7 @@ def minimize(network: Network, rows: Rows, max_iter: int, max_fun: int, tol: flo
 
     def cost_and_gradient(point: Array) -> tuple[float, Array]:
         move_to(point)
-        with switched(recording, True):
+        with set_mode(recording, True):
             cost, gradient = differentiate()
         return cost.item(), gradient.numpy() / scales
 

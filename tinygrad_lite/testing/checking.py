@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite import trees
-from tinygrad_lite.autograd.modes import recording, switched
+from tinygrad_lite.autograd.modes import recording, set_mode
 from tinygrad_lite.autograd.operands import is_python_data
 from tinygrad_lite.autograd.singularities import SingularityError
 from tinygrad_lite.autograd.tensor import Tensor, wrap
@@ -87,7 +87,7 @@ def _purified(f: Callable[..., Any], inputs: Sequence[Any], sandbox: Sandbox) ->
         sandbox.rewind()
         sandbox.substitute(parameters, variables[len(places) :])
         given = dict(zip(places, variables, strict=False))
-        with switched(recording, True):
+        with set_mode(recording, True):
             result = f(*trees.unflatten(structure, [given.get(place, each) for place, each in enumerate(leaves)]))
         return [each for each in trees.flatten(result)[0] if _is_floating(each)]
 

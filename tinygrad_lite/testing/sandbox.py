@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.autograd.graph import Node
-from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, switched
+from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, set_mode
 from tinygrad_lite.autograd.tensor import Tensor, is_leaf
 from tinygrad_lite.state import Cell, Tracer, active_tracer, peek, read, store
 
@@ -68,7 +68,7 @@ def sandboxed() -> Iterator[Sandbox]:
     sandbox = Sandbox()
     token = active_tracer.set(sandbox)
     try:
-        with switched(differentiating, True), switched(detecting_anomalies, False), np.errstate(all="ignore"):
+        with set_mode(differentiating, True), set_mode(detecting_anomalies, False), np.errstate(all="ignore"):
             yield sandbox
     finally:
         active_tracer.reset(token)

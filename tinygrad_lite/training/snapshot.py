@@ -47,5 +47,5 @@ def all_or_nothing(model: Module, optimizer: Optimizer | None) -> Iterator[None]
     except BaseException:
         snapshot.restore()
         if optimizer is not None:
-            optimizer._keep_groups(groups)
+            optimizer._truncate_groups(groups)
         raise

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from tinygrad_lite.autograd.modes import recording, switched
+from tinygrad_lite.autograd.modes import recording, set_mode
 from tinygrad_lite.errors import DivergenceError, RangeError, user_line
 from tinygrad_lite.nn.module import Module, in_mode
 from tinygrad_lite.optim.base import Optimizer
@@ -74,7 +74,7 @@ class Trainer:
         good, tally = Snapshot(self._inventory), Tally(self._objective, self._metrics)
         earlier_columns = self._model.fitted_columns
         try:
-            with switched(recording, True), in_mode(self._inventory.modules, training=True):
+            with set_mode(recording, True), in_mode(self._inventory.modules, training=True):
                 chunks = self._chunks(data, batch_size, shuffle)
                 self._take_steps(_one_by_one(chunks, tally, after_batch) if after_batch else chunks, tally, progress)
         except BaseException as error:

@@ -12,7 +12,7 @@ from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.ops import logic
 from tinygrad_lite.ops.arithmetic import cast, select
 from tinygrad_lite.ops.checks import require_p
-from tinygrad_lite.ops.convolution import positions, valid_correlation
+from tinygrad_lite.ops.convolution import output_extents, valid_correlation
 from tinygrad_lite.ops.indexing import gather, scatter_add, slice_scatter
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import matmul_p
@@ -109,7 +109,7 @@ def _gather(x: Symbolic, *indices: Symbolic) -> Type:
 
 
 def _valid_correlation(x: Symbolic, kernel: Symbolic, stride: Shape, dilation: Shape) -> Type:
-    return (*x.shape[:2], kernel.shape[1], *positions(x.shape[3:], kernel.shape[3:], stride, dilation)), x.dtype
+    return (*x.shape[:2], kernel.shape[1], *output_extents(x.shape[3:], kernel.shape[3:], stride, dilation)), x.dtype
 
 
 def _unchanged(x: Symbolic, *others: Symbolic, **options: Any) -> Type:
