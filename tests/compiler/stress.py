@@ -1,6 +1,7 @@
 """Ways to make small programs meet what otherwise only large or unlucky ones do."""
 
 import ctypes
+import dataclasses
 import math
 import mmap
 
@@ -12,12 +13,19 @@ from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.steps import walk
 from tinygrad_lite.compiler.lower import indexing
 from tinygrad_lite.compiler.parallel import sharing, strands, sums
-from tinygrad_lite.compiler.passes import costs, memory, packing, tiling
+from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.runtime import executor
 from tinygrad_lite.compiler.trace import gathers
+from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.jit import executable
 
 PAGE = mmap.PAGESIZE
+
+
+def tune(monkeypatch, **constants):
+    """Change some of the compiler's tuning constants for one test."""
+    for name, value in vars(dataclasses.replace(TUNING, **constants)).items():
+        monkeypatch.setitem(vars(TUNING), name, value)
 
 
 def treat_as_large(monkeypatch, cores=2):
@@ -37,15 +45,12 @@ def treat_as_large(monkeypatch, cores=2):
         (strands, "FEWEST_CYCLES", 1),
         (strands, "_WORTH_A_HANDOVER", 0),
         (strands, "_SMALLEST_START", 4),
-        (packing, "ROOM", 16),
-        (packing, "REUSE", 2),
-        (costs, "_SMALLEST_TRANSPOSED", 4),
-        (tiling, "_WORTH_INTERLEAVING", 0),
-        (tiling, "_LONG_CHAIN", 8),
         (sums, "LONGEST_PLAIN_SUM", 6),
         (sums, "_SMALLEST_BLOCK", 20),
     ]:
         monkeypatch.setattr(module, name, value)
+    tune(monkeypatch, panel_cache_bytes=16, panel_reuse=2, smallest_transposed=4)
+    tune(monkeypatch, interleave_cycles=0, interleave_latency=8)
 
 
 def fence(monkeypatch, at_end):

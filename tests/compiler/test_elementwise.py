@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
+from tinygrad_lite.compiler.codegen import elementwise
 from tinygrad_lite.compiler.codegen.approximations import LARGEST_ANGLE
-from tinygrad_lite.compiler.codegen.elementwise import LIBRARY, is_native
 from tinygrad_lite.compiler.ir import target
+from tinygrad_lite.compiler.ir.operations import KINDS, LIBRARY, is_native
 from tinygrad_lite.ops.primitive import PRIMITIVES
 
 DTYPES = [np.bool_, np.int8, np.uint8, np.int32, np.int64, np.uint64, np.float32, np.float64]
@@ -168,3 +169,7 @@ def test_traced_arrays_promote_as_numpy_does():
 def test_the_floating_point_mode_is_restored():
     tl.jit(lambda x: x * x)(np.ones(3))
     assert np.float32(1e-30) * np.float32(1e-10) > 0
+
+
+def test_each_native_operation_has_an_emitter():
+    assert {(name, kind) for name, kinds in KINDS.items() for kind in kinds} == elementwise._EMITTERS.keys()

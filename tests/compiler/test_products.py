@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import tinygrad_lite as tl
 from tests.compiler.programs import random_array
-from tinygrad_lite.compiler.passes.costs import matmul_tile
+from tinygrad_lite.compiler.ir.costs import matmul_tile
 
 extents = st.integers(0, 20) | st.integers(21, 150)
 

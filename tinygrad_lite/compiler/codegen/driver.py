@@ -6,10 +6,9 @@ back every offer that still stands. So it never waits for a helper that is aslee
 
 from tinygrad_lite.compiler.codegen import opcodes
 from tinygrad_lite.compiler.ir.target import Target
+from tinygrad_lite.compiler.tuning import TUNING
 
 _IDLE, _OFFERED, _TAKEN, _ASLEEP = range(4)
-# A waiting thread lets others run after every few microseconds, and an idle helper sleeps after a few hundred.
-_SPINS_TO_YIELD, _SPINS_TO_SLEEP = 128, 16384
 
 # Rounding is to nearest. `@mode` flushes subnormal results to zero and `@gradual` keeps them (see `subnormals`).
 # `swap_mode` sets a mode and returns the one from before.
@@ -243,7 +242,7 @@ entry:
   {_word("acquire", "pool", opcodes.ACQUIRE, "ptr")}
   br label %idle
 idle:
-  %seen = call i64 @wait(ptr %pool, ptr %box, i64 {_IDLE}, i64 {_SPINS_TO_SLEEP})
+  %seen = call i64 @wait(ptr %pool, ptr %box, i64 {_IDLE}, i64 {TUNING.spins_to_sleep})
   %is.offered = icmp eq i64 %seen, {_OFFERED}
   %wanted = select i1 %is.offered, i64 {_TAKEN}, i64 {_ASLEEP}
   %exchange = cmpxchg ptr %box, i64 %seen, i64 %wanted acq_rel acquire
@@ -278,7 +277,7 @@ look:
 spin:
   call void @pause()
   %more = add i64 %spins, 1
-  %beat = urem i64 %more, {_SPINS_TO_YIELD}
+  %beat = urem i64 %more, {TUNING.spins_to_yield}
   %is.due = icmp eq i64 %beat, 0
   br i1 %is.due, label %let.others, label %look
 let.others:

@@ -1,33 +1,15 @@
 """The instructions for each elementwise primitive, with NumPy's results for NaN, infinity and overflow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from tinygrad_lite.compiler.codegen.approximations import LARGEST_ANGLE, Approximations
 from tinygrad_lite.compiler.codegen.builder import BOOL, INT64, Builder, Index, Register, constant
 from tinygrad_lite.compiler.ir.graph import DType
+from tinygrad_lite.compiler.ir.operations import LIBRARY
 
 type Emitter = Callable[..., Register]
-
-# Functions of the C library. They work a lane at a time, so beyond this size NumPy's vector loops are quicker.
-LIBRARY = {
-    "power": "pow",
-    **{name: name for name in ("tan", "sinh", "cosh", "cbrt", "exp2", "log2", "log10", "fmod")},
-    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-}
-_LARGEST_FOR_LIBRARY = 256
-
-
-def is_native(name: str, operands: Sequence[DType], result: DType, size: int) -> bool:
-    """Whether there is code for an operation. If not, NumPy runs it."""
-    if np.float16 in (*operands, result):
-        return False
-    if name in ("cast", "where"):
-        return True
-    if len(set(operands)) > 1 or (name in LIBRARY and size > _LARGEST_FOR_LIBRARY):
-        return False
-    return (name, operands[0].kind) in _EMITTERS
 
 
 def emit(builder: Builder, name: str, dtype: DType, *operands: Register) -> Register:
@@ -226,4 +208,3 @@ _BY_KINDS: dict[str, dict[str, Emitter]] = {
 _EMITTERS = {
     (name, kind): emitter for name, table in _BY_KINDS.items() for kinds, emitter in table.items() for kind in kinds
 }
-OPERATIONS = "cast", "where", *_BY_KINDS

@@ -11,9 +11,9 @@ from tinygrad_lite.compiler.codegen.builder import BOOL, INT64, Builder, Index, 
 from tinygrad_lite.compiler.codegen.reductions import Reducer
 from tinygrad_lite.compiler.codegen.walker import Carried, Cursor, Lanes, Walker, only
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.costs import widest
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
-from tinygrad_lite.compiler.passes.costs import widest
 
 
 def emit_kernel(name: str, tiled: Tiled, target: Target) -> list[Builder]:

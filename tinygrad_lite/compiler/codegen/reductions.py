@@ -9,10 +9,10 @@ from tinygrad_lite.compiler.codegen import elementwise
 from tinygrad_lite.compiler.codegen.builder import BOOL, Register, constant, mask
 from tinygrad_lite.compiler.codegen.walker import Carried, Cursor, Lanes, Visitor, Walker, only
 from tinygrad_lite.compiler.ir.buffers import Access
+from tinygrad_lite.compiler.ir.costs import across_tile, even_part, footprint, is_short, variation
 from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.compiler.ir.kernels import Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
-from tinygrad_lite.compiler.passes.costs import across_tile, even_part, footprint, is_short, variation
 
 # The bytes of a factor that is unlikely to be in a core's own caches.
 LARGE_FACTOR = 256 * 1024

@@ -4,12 +4,12 @@ Vectors can run along the batch, the outputs, the channels, the groups or the la
 own layout of the operands, so each is priced with the copies that it needs.
 """
 
+from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access, dense
 from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.compiler.ir.kernels import Kernel, copy, matmul
 from tinygrad_lite.compiler.ir.layouts import with_fastest
 from tinygrad_lite.compiler.lower.builder import StepBuilder
-from tinygrad_lite.compiler.passes import costs
 from tinygrad_lite.ops.primitive import Shape
 
 # The fastest axis of the input, the kernel and the result, or None for any.

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from tinygrad_lite.compiler.codegen.elementwise import OPERATIONS, is_native
 from tinygrad_lite.compiler.ir.graph import Graph, Node
+from tinygrad_lite.compiler.ir.operations import OPERATIONS, is_native
 from tinygrad_lite.ops.primitive import PRIMITIVES
 from tinygrad_lite.ops.reductions import max_p, min_p, sum_p
 

@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 
 from tinygrad_lite.compiler.ir.buffers import Buffer
+from tinygrad_lite.compiler.ir.costs import footprint
 from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.layouts import memory_order
 from tinygrad_lite.compiler.ir.steps import HostCall, Step
 from tinygrad_lite.compiler.parallel.cuts import Cut, cut
-from tinygrad_lite.compiler.passes.costs import footprint
 
 # A handover between threads takes as long as the crossing of this many elements.
 _HANDOVER = 8000

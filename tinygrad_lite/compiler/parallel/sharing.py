@@ -7,9 +7,9 @@ an axis is preferred along which each thread keeps the part of each array that i
 import math
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.costs import collides, footprint
 from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
-from tinygrad_lite.compiler.passes.costs import collides, footprint
 from tinygrad_lite.compiler.passes.memory import PAGE
 
 # In cycles: handing out work and waiting for it, and a byte that comes from another core's cache.

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.layouts import memory_order
@@ -17,7 +18,6 @@ from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Region, Step
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.parallel.cuts import Strand, cut
 from tinygrad_lite.compiler.parallel.partition import options, partition
-from tinygrad_lite.compiler.passes import costs
 from tinygrad_lite.compiler.passes.fusion import dependencies
 
 # Each strand of a loop reads the weights for itself, so more than two are made only of many rows.

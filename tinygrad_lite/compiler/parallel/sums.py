@@ -5,8 +5,8 @@ from collections.abc import Set
 from dataclasses import replace
 
 from tinygrad_lite.compiler.ir.buffers import Buffer, dense
+from tinygrad_lite.compiler.ir.costs import footprint
 from tinygrad_lite.compiler.ir.kernels import Axis, Instruction, Kernel, accesses_of, reduction
-from tinygrad_lite.compiler.passes.costs import footprint
 from tinygrad_lite.ops.reductions import LONGEST_PLAIN_SUM
 
 # A product is cut if each block has this many multiplications, and reads this many elements for each that it writes.

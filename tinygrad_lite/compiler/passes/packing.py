@@ -1,4 +1,4 @@
-"""Copies that give a kernel its operands in the layout that its vectors and the caches want."""
+"""Operand packing: copies that lay out a kernel's operands for SIMD loads and for the caches."""
 
 import itertools
 import math
@@ -6,44 +6,43 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tinygrad_lite.compiler.ir.buffers import Access, dense
+from tinygrad_lite.compiler.ir.costs import is_worth_transposing
 from tinygrad_lite.compiler.ir.kernels import Axis, Instruction, Kernel, copy
 from tinygrad_lite.compiler.ir.layouts import with_fastest
-from tinygrad_lite.compiler.passes.costs import is_worth_transposing
 from tinygrad_lite.compiler.passes.memory import PAGE
+from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.primitive import Shape
-
-# How much of the second-level cache a panel may block, and how many rows or columns must use it to repay a copy.
-ROOM, REUSE = 512 * 1024, 96
 
 
 def contiguous(kernel: Kernel, lane_axis: int, before: list[Kernel]) -> tuple[Kernel, list[Kernel]]:
-    """The kernel with its accesses along the lanes where that pays, and the copies to run after it."""
+    """The kernel with unit strides along the SIMD axis where that pays, and the copies to run after it."""
     extents, column = kernel.extents, len(kernel.shape) - 1
     after: list[Kernel] = []
 
-    def relaid(each: Instruction, extents: Shape, axis: int, must: bool = False) -> Instruction:
+    def packed(each: Instruction, extents: Shape, axis: int, must: bool = False) -> Instruction:
         if not (must and each.argument.strides[axis] not in (0, 1)) and not is_worth_transposing(each, extents, axis):
             return each
         order = with_fastest(each.argument.strides, axis)
         return _repacked(each, extents, order, before if each.operation == "load" else after)
 
-    terms = [relaid(each, extents, lane_axis, kernel.reduction == "dot" and all(extents)) for each in kernel.terms]
-    body = [relaid(each, kernel.shape, column) for each in kernel.body]
+    terms = [packed(each, extents, lane_axis, kernel.reduction == "dot" and all(extents)) for each in kernel.terms]
+    body = [packed(each, kernel.shape, column) for each in kernel.body]
     return replace(kernel, terms=tuple(terms), body=tuple(body)), after
 
 
 def in_panels(kernel: Kernel, width: int, before: list[Kernel]) -> tuple[Kernel, list[Kernel]]:
-    """A product whose tiles read long factors from consecutive memory, and the product for any columns left over.
+    """The matmul with its large operands packed into contiguous panels, and a matmul for any columns left over.
 
-    A tile walks down a factor. If its rows are a power of two apart, they all compete for a few sets of the cache.
+    A tile walks down an operand. If its rows are a power of two apart, they cause conflict misses in the cache.
     """
     *batch, rows, columns = kernel.shape
     if len(kernel.reduced) > 1 or not all(kernel.reduced):
         return kernel, []
     is_right = [term.argument.strides[len(batch) + 1] != 0 for term in kernel.terms]
-    is_reused = [rows >= REUSE and columns > width if right else columns >= REUSE for right in is_right]
+    reuse = TUNING.panel_reuse
+    is_reused = [rows >= reuse and columns > width if right else columns >= reuse for right in is_right]
     wanted = [
-        reused and _is_crowded(term.argument, kernel.reduced[0])
+        reused and _has_conflict_misses(term.argument, kernel.reduced[0])
         for term, reused in zip(kernel.terms, is_reused, strict=True)
     ]
     rest: list[Kernel] = []
@@ -57,9 +56,9 @@ def in_panels(kernel: Kernel, width: int, before: list[Kernel]) -> tuple[Kernel,
     return replace(kernel, terms=tuple(terms)), rest
 
 
-def _is_crowded(factor: Access, length: int) -> bool:
-    stride = factor.strides[-1] * factor.buffer.dtype.itemsize
-    return stride != 0 and length * math.gcd(stride, PAGE) > ROOM
+def _has_conflict_misses(operand: Access, length: int) -> bool:
+    stride = operand.strides[-1] * operand.buffer.dtype.itemsize
+    return stride != 0 and length * math.gcd(stride, PAGE) > TUNING.panel_cache_bytes
 
 
 def _whole_panels(kernel: Kernel, width: int) -> tuple[Kernel, list[Kernel]]:

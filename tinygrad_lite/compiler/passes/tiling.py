@@ -3,20 +3,18 @@
 import math
 from collections.abc import Set
 
+from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Buffer
 from tinygrad_lite.compiler.ir.kernels import UNIT, Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.parallel import sums
-from tinygrad_lite.compiler.passes import costs, packing
-
-_FIRST_LEVEL_CACHE = 32 * 1024
-# In cycles. Interleaving multiplies the code, so it is kept for kernels that repay the time to compile it.
-_WORTH_INTERLEAVING, _LONG_CHAIN = 5000, 70
+from tinygrad_lite.compiler.passes import packing
+from tinygrad_lite.compiler.tuning import TUNING
 
 
 def tile(kernel: Kernel, target: Target, invariant: Set[Buffer] = frozenset()) -> list[Tiled]:
-    """The kernel arranged for the target, among any copies that put its operands into a better layout."""
+    """The tiled kernel, with any copies before and after it that pack its operands and unpack its results."""
     kernel = kernel.coalesced()
     cycles, column, inner = costs.cheapest(kernel, target, invariant)
     if (transposing := _as_transpose(kernel, target)) is not None:
@@ -77,8 +75,8 @@ def _tiled_along(kernel: Kernel, target: Target) -> Tiled:
     if kernel.reduction != "dot":
         return Tiled(kernel, 1, lanes * costs.even_part(vectors, 4 if costs.is_short(kernel.terms) else 2))
     rows, vectors = costs.matmul_tile(rows, vectors, target.registers)
-    # A right factor too large for the cache is taken a panel at a time; else the result is written in order.
-    is_large = columns * math.prod(kernel.reduced) * dtype.itemsize > _FIRST_LEVEL_CACHE
+    # A right operand too large for the cache is taken a panel at a time; else the result is written in order.
+    is_large = columns * math.prod(kernel.reduced) * dtype.itemsize > TUNING.first_level_cache_bytes
     return Tiled(kernel, rows, vectors * lanes, columns_outermost=is_large)
 
 
@@ -88,8 +86,9 @@ def _tiled_across(kernel: Kernel, target: Target) -> Tiled:
 
 
 def _interleaved(tiled: Tiled, target: Target) -> Tiled:
-    """A long chain of operations waits on itself, unless the chains of several vectors alternate."""
-    if tiled.style != "along" or tiled.cycles < _WORTH_INTERLEAVING or costs.latency(tiled.kernel.body) < _LONG_CHAIN:
+    """Hides the latency of a long dependency chain by interleaving the chains of several vectors."""
+    is_long = tiled.cycles >= TUNING.interleave_cycles and costs.latency(tiled.kernel.body) >= TUNING.interleave_latency
+    if tiled.style != "along" or not is_long:
         return tiled
     count = target.registers // 8
     return tiled._replace(interleave=count, columns=tiled.columns * (1 if tiled.kernel.reduction else count))

@@ -1,4 +1,4 @@
-"""Finds out while a program runs whether its threads pay.
+"""Thread autotuning: measures, while a program runs, whether it is quicker on all threads or on one.
 
 That depends on what the cores share, which on a virtual machine changes from minute to minute. Results are the same
 either way, so now and then a few steps are taken the other way, and the quicker one is kept.
@@ -6,14 +6,11 @@ either way, so now and then a few steps are taken the other way, and the quicker
 
 from typing import Literal, NamedTuple
 
-# Steps that take this many seconds gain from threads wherever they run.
-_SURELY_LARGE = 5e-3
-# Between trials lie at least this many steps and seconds.
-_STEPS, _SECONDS = 400, 0.1
+from tinygrad_lite.compiler.tuning import TUNING
 
 
 class Phase(NamedTuple):
-    """Steps on one thread if `is_alone`, else on all. Those that only warm up caches and helpers do not count."""
+    """Steps on one thread if `is_alone`, else on all. Those that only warm up caches and workers do not count."""
 
     kind: Literal["start", "usual", "warm-up", "trial"] = "start"
     is_alone: bool = False
@@ -26,10 +23,11 @@ class Phase(NamedTuple):
             return Phase("usual", self.is_alone, 16)
         if self.kind == "warm-up":
             return self._replace(kind="trial", length=3)
-        if self.kind == "usual" and (self.is_alone or seconds < _SURELY_LARGE):
+        if self.kind == "usual" and (self.is_alone or seconds < TUNING.surely_parallel_seconds):
             return Phase("warm-up", not self.is_alone, 2, seconds)
-        stays = self.kind == "usual" or seconds < 0.95 * self.usual_seconds
-        return Phase("usual", self.is_alone == stays, max(_STEPS, int(_SECONDS / max(seconds, 1e-7))))
+        stays = self.kind == "usual" or seconds < TUNING.trial_margin * self.usual_seconds
+        length = max(TUNING.steps_between_trials, int(TUNING.seconds_between_trials / max(seconds, 1e-7)))
+        return Phase("usual", self.is_alone == stays, length)
 
 
 class ThreadTuner:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.codegen.elementwise import is_native
 from tinygrad_lite.compiler.ir.graph import LITERAL, ROW, STACK, TOTAL, DType, Node
+from tinygrad_lite.compiler.ir.operations import is_native
 from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, square

@@ -1,4 +1,4 @@
-"""Rough counts of cycles, by which the axis of the vectors is chosen."""
+"""The cost model for one core: rough counts of cycles, by which a kernel's SIMD axis and register tile are chosen."""
 
 import itertools
 import math
@@ -9,17 +9,15 @@ from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
+from tinygrad_lite.compiler.tuning import TUNING
 
 # Cycles for a vector, where that is not the usual half.
 _SLOW = {"literal": 0, "reduced": 0, "divide": 3, "sqrt": 5, "exp": 8, "expm1": 16, "log1p": 16}
 _SLOW |= dict.fromkeys(["log", "tanh", "sin", "cos"], 12) | dict.fromkeys(["floor_divide", "remainder"], 40)
-_CALL = 30
-_LARGE_STATE = 32 * 1024
-_SMALLEST_TRANSPOSED = 256
 
 
 class Choice(NamedTuple):
-    """The axis along which the body runs, and the reduced axis along which the terms do if it is not that one too."""
+    """The SIMD axis of the body (`column`), and that of the reduction if it is a reduced axis (`inner`)."""
 
     cycles: float
     column: int
@@ -27,7 +25,7 @@ class Choice(NamedTuple):
 
 
 def cheapest(kernel: Kernel, target: Target, invariant: Set[Buffer] = frozenset()) -> Choice:
-    """The best axes for the lanes; ties go to later ones. Copying a `steady` buffer is free, as a loop does it once."""
+    """The best axes for the lanes; ties go to later ones. Packing a loop-`invariant` buffer is free."""
     rank = len(kernel.shape)
     inner = [None, *reversed(range(rank, rank + len(kernel.reduced)))]
     pairs = itertools.product(inner, reversed(range(rank)))
@@ -42,13 +40,13 @@ def matmul_tile(rows: int, vectors: int, registers: int) -> tuple[int, int]:
 
 
 def across_tile(rows: int, columns: int, registers: int) -> tuple[int, int]:
-    """The same for a product with its lanes along the reduction, where each result takes a register."""
+    """The same for a matmul with its lanes along the reduction, where each result takes a register."""
     rows = even_part(rows, 4 if registers > 16 else 3)
     return rows, even_part(columns, min(8, (registers - rows - 2) // rows))
 
 
 def even_part(total: int, most: int) -> int:
-    """The size of the parts when `total` is cut as evenly as possible into parts of at most `most`."""
+    """The size of the parts when `total` is divided as evenly as possible into parts of at most `most`."""
     return math.ceil(total / math.ceil(total / most))
 
 
@@ -68,7 +66,7 @@ def variation(code: Sequence[Instruction], axis: int) -> list[bool]:
 
 def is_short(code: Sequence[Instruction]) -> bool:
     """Whether code is cheap enough to compile several times over."""
-    return len(code) < 12
+    return len(code) < TUNING.short_code
 
 
 def latency(code: Sequence[Instruction]) -> float:
@@ -100,11 +98,11 @@ def is_worth_transposing(each: Instruction, extents: Sequence[int], axis: int) -
         return False
     strides = each.argument.strides
     is_crosswise = strides[axis] not in (0, 1) and 1 in strides and min(extents[axis], extents[strides.index(1)]) >= 4
-    return is_crosswise and footprint(each.argument, extents) >= _SMALLEST_TRANSPOSED
+    return is_crosswise and footprint(each.argument, extents) >= TUNING.smallest_transposed
 
 
 def sharing_axes(kernel: Kernel, axis: int) -> list[int]:
-    """The axes of a product along which the factors that vary with `axis` stay the same, the longest first."""
+    """The axes of a matmul along which the operands that vary with `axis` stay the same, the longest first."""
     varying = [access for access in accesses_of(kernel.terms) if access.strides[axis]]
     sharing = [a for a in reversed(range(len(kernel.shape))) if a != axis and not any(v.strides[a] for v in varying)]
     return sorted(sharing, key=lambda each: -kernel.shape[each])
@@ -114,7 +112,8 @@ def _cycles(kernel: Kernel, column: int, inner: int | None, target: Target, inva
     extents = kernel.extents
     points = math.prod(kernel.shape)
     lanes = 1 if collides(kernel, column) else target.lanes(widest(kernel.body), extents[column])
-    cycles = _CALL + points * _steps(extents[column], lanes) * _code_cycles(kernel.body, kernel.shape, column, lanes)
+    cycles = points * _steps(extents[column], lanes) * _code_cycles(kernel.body, kernel.shape, column, lanes)
+    cycles += TUNING.call_cycles
     if kernel.reduction is None:
         return cycles
     axis = column if inner is None else inner
@@ -137,9 +136,10 @@ def _cycles(kernel: Kernel, column: int, inner: int | None, target: Target, inva
 
 
 def _transposing(access: Access, extents: Sequence[int]) -> float:
-    """The cycles for a transposed copy. Large state costs more: each thread owns some rows, and would read all."""
+    """The cycles for a transposed copy."""
     size = footprint(access, extents)
-    return 200 + size * (0.8 if access.buffer.slot is not None and size > _LARGE_STATE else 0.4)
+    is_large_state = access.buffer.slot is not None and size > TUNING.large_state
+    return TUNING.transpose_cycles + size * TUNING.transpose_cycles_per_element * (2 if is_large_state else 1)
 
 
 def _steps(extent: int, lanes: int) -> float:

@@ -1,0 +1,54 @@
+"""The compiler's heuristic constants. Any values give correct programs; these were measured to give quick ones."""
+
+from dataclasses import dataclass
+
+KIB, MIB = 1 << 10, 1 << 20
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Thresholds and cost estimates, by the stage that uses them. Cycles are those of `ir.costs`."""
+
+    # Lowering.
+    # The C library works a lane at a time, so on more elements NumPy's vector loops are quicker.
+    largest_for_c_library: int = 256
+
+    # The cost of a kernel on one core.
+    # Calling a kernel and loading its addresses.
+    call_cycles: int = 30
+    # Setting up a transposed copy, and copying one element.
+    transpose_cycles: int = 200
+    transpose_cycles_per_element: float = 0.4
+    # State of more elements costs double to transpose: each thread has some rows in its cache, and would read all.
+    large_state: int = 32 * 1024
+    # With fewer elements, gathering across an array's layout beats a transposed copy.
+    smallest_transposed: int = 256
+    # Code of fewer instructions is cheap enough to compile several times over, for unrolling.
+    short_code: int = 12
+
+    # Tiling and packing.
+    # A matmul's right operand is taken a panel at a time if it is larger than the first-level cache.
+    first_level_cache_bytes: int = 32 * KIB
+    # An operand is packed if a panel of it would block more of the second-level cache than this,
+    panel_cache_bytes: int = 512 * KIB
+    # and if this many rows or columns use it, which repays the copy.
+    panel_reuse: int = 96
+    # Interleaving vectors hides the latency of a dependency chain at least this long,
+    interleave_latency: int = 70
+    # but multiplies the code, so a kernel must take this long to repay the time to compile it.
+    interleave_cycles: int = 5000
+
+    # The runtime.
+    # A waiting thread yields its core every few microseconds, and an idle worker sleeps after a few hundred.
+    spins_to_yield: int = 128
+    spins_to_sleep: int = 16384
+    # Steps this long gain from threads on any machine, so they are not tried on one thread.
+    surely_parallel_seconds: float = 5e-3
+    # Trials of the other thread count are at least this far apart, so that they cost about a hundredth.
+    steps_between_trials: int = 400
+    seconds_between_trials: float = 0.1
+    # A trial must take less than this fraction of the usual time, so that noise does not cause a switch.
+    trial_margin: float = 0.95
+
+
+TUNING = Tuning()
