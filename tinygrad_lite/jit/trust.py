@@ -69,7 +69,8 @@ _INERT = (
     *(types.MethodType, types.NotImplementedType, types.GenericAlias, types.UnionType, typing.Generic, re.Pattern),
     *(typing.TypeVar, typing.TypeAliasType, threading.Lock, type(threading.RLock())),
     *(collections.OrderedDict, weakref.ref),
-    *(contextvars.ContextVar, types.MappingProxyType, np.ndarray, MEMOIZED, getattr(types, "LazyImportType", object)),
+    *(contextvars.ContextVar, types.MappingProxyType, np.ndarray, MEMOIZED),
+    *(getattr(types, "LazyImportType", object), getattr(builtins, "sentinel", object)),  # New in Python 3.15.
 )
 _KNOWN = {*_INERT, *IMMUTABLE, *CONTAINERS, *FROZEN_CONTAINERS, *PARTS, *ROUTINES, *SLOTS}
 
