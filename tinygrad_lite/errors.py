@@ -1,4 +1,4 @@
-"""The library's exceptions, and what their messages need."""
+"""The library's exceptions, and helpers for error messages and argument checks."""
 
 import functools
 import importlib
@@ -15,8 +15,8 @@ class ShapeError(ValueError):
     _layer: tuple[int, str] | None = None
     _path = ""
 
-    def _passed_through(self, layer: object, names: dict[int, str]) -> None:
-        """Note a layer that the error leaves. `names` has the dotted name of each layer within it, by id."""
+    def _add_layer(self, layer: object, names: dict[int, str]) -> None:
+        """Record a layer that the error propagates out of. `names` maps the ids of its sublayers to dotted names."""
         self._layer = self._layer or (id(layer), type(layer).__name__)
         self._path = names.get(self._layer[0], self._path)
 

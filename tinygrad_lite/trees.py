@@ -1,4 +1,4 @@
-"""Nested lists, tuples and dicts, taken apart into leaves and put together again."""
+"""Pytrees: flattening nested lists, tuples and dicts into leaves, and rebuilding them."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
@@ -7,10 +7,10 @@ from typing import Any
 type Structure = tuple[type, tuple[Hashable, ...], tuple[Any, ...]] | None
 
 
-def flatten(tree: Any, keep_whole: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
-    """The leaves of a tree, in order, and a hashable description of the rest. `keep_whole` makes containers leaves."""
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
+    """The leaves of a tree, in order, and a hashable description of the rest. `is_leaf` makes containers leaves."""
     leaves: list[Any] = []
-    return leaves, _collect(tree, leaves, keep_whole)
+    return leaves, _collect(tree, leaves, is_leaf)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -24,12 +24,12 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return unflatten(structure, [function(leaf) for leaf in leaves])
 
 
-def _collect(tree: Any, leaves: list[Any], keep_whole: Callable[[Any], bool] | None) -> Structure:
-    kind = None if keep_whole is not None and keep_whole(tree) else type(tree)
+def _collect(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
+    kind = None if is_leaf is not None and is_leaf(tree) else type(tree)
     if kind is dict:
-        return dict, tuple(tree), tuple([_collect(child, leaves, keep_whole) for child in tree.values()])
+        return dict, tuple(tree), tuple([_collect(child, leaves, is_leaf) for child in tree.values()])
     if kind is list or kind is tuple or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
-        return type(tree), (), tuple([_collect(child, leaves, keep_whole) for child in tree])
+        return type(tree), (), tuple([_collect(child, leaves, is_leaf) for child in tree])
     leaves.append(tree)
     return None
 
@@ -37,8 +37,8 @@ def _collect(tree: Any, leaves: list[Any], keep_whole: Callable[[Any], bool] | N
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
-    kind, keys, branches = structure
-    children = [_build(branch, leaves) for branch in branches]
+    kind, keys, subtrees = structure
+    children = [_build(subtree, leaves) for subtree in subtrees]
     if kind is dict:
         return dict(zip(keys, children, strict=True))
     return kind(*children) if hasattr(kind, "_fields") else kind(children)

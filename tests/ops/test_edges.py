@@ -205,7 +205,7 @@ def test_no_tensor_is_complex(f, requires_grad):
         f(tl.Tensor([1.0, 2.0], requires_grad))
 
 
-def test_a_long_float32_mean_does_not_drift(mode):
+def test_a_long_float32_mean_stays_accurate(mode):
     x = tl.Tensor(np.full((1_000_000, 2), 0.1, np.float32))
     np.testing.assert_allclose(mode(lambda x: x.mean(0))(x).numpy(), 0.1, rtol=1e-5)
 
@@ -290,7 +290,7 @@ def test_what_is_not_supported_is_an_error_that_says_so(f, error, message):
 
 @pytest.mark.parametrize("shape", [(7, 40), (7, 5, 8)])
 @pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64])
-def test_the_gradient_of_many_picked_rows_counts_each_pick(shape, dtype):
+def test_the_gradient_of_a_large_gather_counts_each_repeat(shape, dtype):
     rng = np.random.default_rng(0)
     table, rows = tl.Tensor(np.zeros(shape), requires_grad=True), rng.integers(-7, 7, (5, 10))
     rows = (rows % 7 if dtype is np.uint64 else rows).astype(dtype)

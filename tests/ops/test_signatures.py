@@ -8,7 +8,7 @@ import pytest
 import tinygrad_lite as tl
 from tests.ops.comparing import assert_same
 from tinygrad_lite.ops.primitive import OVERRIDES
-from tinygrad_lite.ops.signatures import ADVICE, positional_names
+from tinygrad_lite.ops.signatures import HINT_ARGUMENTS, positional_names
 
 # As in docs/functions.md.
 UNSUPPORTED = {
@@ -31,7 +31,9 @@ def test_names_positions_and_defaults_are_numpys():
             if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)
         }
         if not any(each.kind == each.VAR_KEYWORD for each in ours.parameters.values()):
-            assert set(named) - {*ours.parameters, *ADVICE, "out", "casting"} == UNSUPPORTED.get(name, set()), name
+            assert set(named) - {*ours.parameters, *HINT_ARGUMENTS, "out", "casting"} == UNSUPPORTED.get(name, set()), (
+                name
+            )
         for our_name, their_name in zip(positional_names(ours), positional_names(theirs), strict=False):
             assert our_name == their_name or their_name not in named, name
         for key in named.keys() & ours.parameters.keys():

@@ -8,7 +8,7 @@ from tinygrad_lite.state import Mode
 
 recording = Mode("recording", default=True)
 detecting_anomalies = Mode("detecting_anomalies", default=False)
-# True while `tl.grad` or one of its kin runs the function that it differentiates.
+# True while `tl.grad` or another transform runs the function that it differentiates.
 differentiating = Mode("differentiating", default=False)
 
 

@@ -48,4 +48,4 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:  # A type checker would take every name to exist.
-    __getattr__ = hints.refusal(__name__, hints.LAYERS)
+    __getattr__ = hints.missing_attribute(__name__, hints.LAYERS)

@@ -73,7 +73,7 @@ class Module:
             else:
                 output = self.forward(*map(widened, inputs), **{name: widened(x) for name, x in options.items()})
         except ShapeError as error:
-            error._passed_through(self, {id(module): name for name, module in self.named_modules()})
+            error._add_layer(self, {id(module): name for name, module in self.named_modules()})
             raise
         if (outputs := listener.get()) is not None:
             outputs[id(self)] = output

@@ -27,7 +27,7 @@ def _softplus(x: Value) -> Value:
     return np.maximum(x, 0) + log1p(exp(-abs(x)))
 
 
-# These are primitives because the derivatives of their formulas would overflow, or be spoilt by a kink at 0.
+# These are primitives because differentiating their formulas would overflow, or go wrong at the kink at 0.
 relu_p = Primitive("relu", _relu, lambda g, y, x: chain(g, y > 0), definition=_relu)
 sigmoid_p = Primitive("sigmoid", _sigmoid, lambda g, y, x: chain(g, y * (1 - y)), definition=_sigmoid)
 softplus_p = Primitive("softplus", _softplus, lambda g, y, x: chain(g, sigmoid_p(x)), definition=_softplus)
@@ -77,15 +77,15 @@ def silu(x: Value) -> Value:
 
 
 def gelu(x: Value, approximate: str = "none") -> Value:
-    """`x` times the standard normal distribution function of `x`, or with "tanh" the usual estimate of that."""
+    """`x` times the standard normal CDF of `x`, or with "tanh" the usual approximation of that."""
     x = as_floating(x)
     if approximate == "none":
         return gelu_p(x, normal_cdf(x))
     if approximate != "tanh":
         raise ValueError(f"approximate must be 'none' or 'tanh', not {approximate!r}.")
-    bounded = np.clip(x, -100, 100)  # Its cube must not overflow.
+    clipped = np.clip(x, -100, 100)  # Its cube must not overflow.
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel for negative u.
-    return _gated(x, sigmoid_p(math.sqrt(8 / math.pi) * bounded * (1 + 0.044715 * bounded**2)))
+    return _gated(x, sigmoid_p(math.sqrt(8 / math.pi) * clipped * (1 + 0.044715 * clipped**2)))
 
 
 @quietly
@@ -93,12 +93,13 @@ def _gated(x: Value, gate: Value) -> Value:
     return chain(x, gate)  # The gate is closed at -inf, and 0 times infinity would be NaN.
 
 
-def _through_gaussian_gate(g: Value, y: Value, x: Value, gate: Value) -> Value:
+def _gelu_vjp(g: Value, y: Value, x: Value, gate: Value) -> Value:
     return chain(g, gate + chain(x, normal_density(x)))
 
 
-# The gate comes along only so that it is computed once. With one slope for both, compiled code keeps one array less.
-gelu_p = Primitive("gelu", _gated, _through_gaussian_gate, definition=_gated)
+# The gate is an operand only so that it is computed once. One VJP covers both operands, so compiled code saves one
+# array less for the backward pass.
+gelu_p = Primitive("gelu", _gated, _gelu_vjp, definition=_gated)
 
 
 def softplus(x: Value) -> Value:
@@ -126,7 +127,7 @@ def softmax(x: Value, axis: Axes = -1) -> Value:
 
 
 def softmax_without_logits(x: Value, axis: Axes) -> Value:
-    """`softmax` without the logarithm, for results that no loss will see."""
+    """`softmax` without attached logits, for results that never reach a loss."""
     x = as_floating(x)
     return softmax_p(x, axes=reductions.as_axes(axis, x.ndim))
 
@@ -137,34 +138,34 @@ def log_softmax(x: Value, axis: Axes = -1) -> Value:
     return log_softmax_p(x, axes=reductions.as_axes(axis, x.ndim))
 
 
-def _shares(x: Value, axes: Shape) -> Value:
-    _, weights, total = _softmax_terms(x, axes)
-    return weights / total
+def _softmax(x: Value, axes: Shape) -> Value:
+    _, exponentials, total = _softmax_terms(x, axes)
+    return exponentials / total
 
 
-def _log_shares(x: Value, axes: Shape) -> Value:
+def _log_softmax(x: Value, axes: Shape) -> Value:
     shifted, _, total = _softmax_terms(x, axes)
     return shifted - log(total)
 
 
-def _through_shares(g: Value, y: Value, x: Value, axes: Shape) -> Value:
+def _softmax_vjp(g: Value, y: Value, x: Value, axes: Shape) -> Value:
     return chain(g - reductions.sum_p(chain(g, y), axes=axes, keepdims=True), y)
 
 
-def _through_log_shares(g: Value, y: Value, x: Value, axes: Shape) -> Value:
+def _log_softmax_vjp(g: Value, y: Value, x: Value, axes: Shape) -> Value:
     return g - chain(reductions.sum_p(g, axes=axes, keepdims=True), exp(y))
 
 
-# These are primitives because their derivatives need only the result, which saves half the passes over it.
-softmax_p = Primitive("softmax", _shares, _through_shares, definition=_shares)
-log_softmax_p = Primitive("log_softmax", _log_shares, _through_log_shares, definition=_log_shares)
+# These are primitives because their VJPs need only the result, which saves half the passes over memory.
+softmax_p = Primitive("softmax", _softmax, _softmax_vjp, definition=_softmax)
+log_softmax_p = Primitive("log_softmax", _log_softmax, _log_softmax_vjp, definition=_log_softmax)
 
 
 def _softmax_terms(x: Value, axes: Shape) -> tuple[Value, Value, Value]:
     shifted = x - _finite_maximum(x, axes)
-    weights = exp(shifted)
-    total = reductions.sum_p(weights, axes=axes, keepdims=True)
-    return shifted, weights, total + (total == 0)
+    exponentials = exp(shifted)
+    total = reductions.sum_p(exponentials, axes=axes, keepdims=True)
+    return shifted, exponentials, total + (total == 0)
 
 
 def _finite_maximum(x: Value, axis: Axes) -> Value:

@@ -8,17 +8,17 @@ from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, from_ufunc, implements
 
 
-def _share(g: Value, y: Value, own: Value, other: Value) -> Value:
-    """The part of the gradient of a maximum or minimum that goes to `own`: half of it in a tie."""
+def _extremum_vjp(g: Value, y: Value, own: Value, other: Value) -> Value:
+    """The cotangent of the operand `own` of a maximum or minimum. A tie splits `g` equally."""
     return chain(np.where(own == other, g / 2, g), own == y)
 
 
-def _power_by_base(g: Value, y: Value, base: Value, exponent: Value) -> Value:
+def _power_base_vjp(g: Value, y: Value, base: Value, exponent: Value) -> Value:
     # x ** 0 is flat even at 0, where x ** -1 is infinite.
     return chain(g, chain(exponent, power(base, exponent - 1)))
 
 
-def _power_by_exponent(g: Value, y: Value, base: Value, exponent: Value) -> Value:
+def _power_exponent_vjp(g: Value, y: Value, base: Value, exponent: Value) -> Value:
     return chain(g, chain(y, np.log(base)))
 
 
@@ -31,15 +31,15 @@ divide = from_ufunc(
     lambda g, y, a, b: chain(g, -y / b),
     quiet=True,
 )
-power: Primitive = from_ufunc(np.power, _power_by_base, _power_by_exponent, quiet=True)
+power: Primitive = from_ufunc(np.power, _power_base_vjp, _power_exponent_vjp, quiet=True)
 negative = from_ufunc(np.negative, lambda g, y, x: -g)
 square = from_ufunc(np.square, lambda g, y, x: chain(g, x + x))
 sqrt = from_ufunc(np.sqrt, lambda g, y, x: chain_over(g, y + y), quiet=True)
 cbrt = from_ufunc(np.cbrt, lambda g, y, x: chain_over(g, 3 * y * y))
 reciprocal = from_ufunc(np.reciprocal, lambda g, y, x: chain(g, -y * y), quiet=True)
 absolute = from_ufunc(np.absolute, lambda g, y, x: chain(g, np.sign(x)))
-maximum = from_ufunc(np.maximum, _share, lambda g, y, a, b: _share(g, y, b, a))
-minimum = from_ufunc(np.minimum, _share, lambda g, y, a, b: _share(g, y, b, a))
+maximum = from_ufunc(np.maximum, _extremum_vjp, lambda g, y, a, b: _extremum_vjp(g, y, b, a))
+minimum = from_ufunc(np.minimum, _extremum_vjp, lambda g, y, a, b: _extremum_vjp(g, y, b, a))
 
 select: Primitive = Primitive(
     "where",
@@ -49,7 +49,8 @@ select: Primitive = Primitive(
     lambda g, y, condition, a, b: chain(g, np.logical_not(condition)),
     kind="elementwise",
 )
-# The same for users, whose other branch may hold NaN. Matmuls before it then take care: see `autograd.discarding`.
+# `select` as users call it. The branch not taken may hold NaN, so the VJPs of the matmuls that feed it must mask that
+# out: see `autograd.discarding`.
 discard = Primitive("where", np.where, *select.derivatives, definition=select, listed=False)
 cast = Primitive("cast", lambda x, dtype: x.astype(dtype), lambda g, y, x, dtype: g, kind="elementwise")
 # The identity, with no derivative.

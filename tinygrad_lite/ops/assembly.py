@@ -14,33 +14,33 @@ from tinygrad_lite.ops.primitive import Value, as_array, implements
 from tinygrad_lite.ops.shapes import as_arrays, broadcast_to, concatenate, moveaxis, ravel, vector_along, with_rank
 
 
-def _one_or_each(function: Callable[[Value], Value], arrays: Sequence[Value]) -> Value:
+def _map_or_single(function: Callable[[Value], Value], arrays: Sequence[Value]) -> Value:
     return function(arrays[0]) if len(arrays) == 1 else tuple(map(function, arrays))
 
 
-def _with_depth(a: Value) -> Value:
+def _atleast_3d(a: Value) -> Value:
     a = with_rank(a, 2)
     return a[..., None] if a.ndim == 2 else a
 
 
 @implements(np.atleast_1d)
 def atleast_1d(*arys: Value) -> Value:
-    return _one_or_each(lambda a: with_rank(a, 1), arys)
+    return _map_or_single(lambda a: with_rank(a, 1), arys)
 
 
 @implements(np.atleast_2d)
 def atleast_2d(*arys: Value) -> Value:
-    return _one_or_each(lambda a: with_rank(a, 2), arys)
+    return _map_or_single(lambda a: with_rank(a, 2), arys)
 
 
 @implements(np.atleast_3d)
 def atleast_3d(*arys: Value) -> Value:
-    return _one_or_each(_with_depth, arys)
+    return _map_or_single(_atleast_3d, arys)
 
 
 @implements(np.dstack)
 def dstack(tup: Sequence[Value]) -> Value:
-    return concatenate([_with_depth(array) for array in as_arrays(*tup)], 2)
+    return concatenate([_atleast_3d(array) for array in as_arrays(*tup)], 2)
 
 
 @implements(np.column_stack)
@@ -85,8 +85,8 @@ def meshgrid(*xi: Value, copy: bool = True, sparse: bool = False, indexing: str 
     if indexing not in ("xy", "ij"):
         raise ValueError(f"indexing must be 'xy' or 'ij', not {indexing!r}.")
     axes = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    lines = [with_rank(vector_along(ravel(x), axis, len(xi)), len(xi)) for x, axis in zip(xi, axes, strict=True)]
-    grids = lines if sparse else broadcast_arrays(*lines)
+    vectors = [with_rank(vector_along(ravel(x), axis, len(xi)), len(xi)) for x, axis in zip(xi, axes, strict=True)]
+    grids = vectors if sparse else broadcast_arrays(*vectors)
     return tuple([grid.copy() if copy and isinstance(grid, np.ndarray) else grid for grid in grids])
 
 

@@ -79,12 +79,12 @@ def _slopes(f: Value, spacing: Value, edge_order: int) -> Value:
             f"gradient of order {edge_order} cannot use {count} points with a spacing of shape {spacing.shape}"
         )
     steps = diff(spacing) if spacing.ndim else broadcast_to(spacing, count - 1)
-    chords = diff(f) / steps
-    bends = diff(chords) / (steps[1:] + steps[:-1])
-    first, last = chords[..., :1], chords[..., -1:]
+    first_differences = diff(f) / steps
+    second_differences = diff(first_differences) / (steps[1:] + steps[:-1])
+    first, last = first_differences[..., :1], first_differences[..., -1:]
     if edge_order == 2:
-        first, last = first - bends[..., :1] * steps[0], last + bends[..., -1:] * steps[-1]
-    return concatenate([first, chords[..., :-1] + bends * steps[:-1], last], -1)
+        first, last = first - second_differences[..., :1] * steps[0], last + second_differences[..., -1:] * steps[-1]
+    return concatenate([first, first_differences[..., :-1] + second_differences * steps[:-1], last], -1)
 
 
 @implements(np.interp)
@@ -122,14 +122,14 @@ def unwrap(p: Value, discont: Value = None, axis: int = -1, *, period: Value = 2
     return p - np.astype(np.cumsum(turns, axis) * period, np.result_type(p, period) if is_scalar else turns.dtype)
 
 
-def _correlate_inside(signal: Value, kernel: Value) -> Value:
+def _correlate_valid(signal: Value, kernel: Value) -> Value:
     return np.correlate(signal, kernel, "valid")
 
 
-# The signal is at least as long as the kernel. As a matrix product this would take memory for every window.
+# The signal is at least as long as the kernel. As a matmul, this would materialize every window.
 correlate_p: Primitive = Primitive(
     "correlate",
-    _correlate_inside,
+    _correlate_valid,
     lambda g, y, signal, kernel: correlate_p(np.pad(g, len(kernel) - 1), kernel[::-1]),
     lambda g, y, signal, kernel: correlate_p(signal, g),
 )
@@ -142,10 +142,10 @@ def correlate(a: Value, v: Value, mode: str = "valid") -> Value:
         raise ShapeError(f"correlate and convolve need vectors that are not empty, but got {a.shape} and {v.shape}")
     if len(a) < len(v):
         return correlate(v, a, mode)[::-1]
-    margins: dict[str, Any] = {"valid": 0, "same": (len(v) // 2, (len(v) - 1) // 2), "full": len(v) - 1}
-    if mode not in margins:
+    paddings: dict[str, Any] = {"valid": 0, "same": (len(v) // 2, (len(v) - 1) // 2), "full": len(v) - 1}
+    if mode not in paddings:
         raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}.")
-    return correlate_p(np.pad(a, margins[mode]), v)
+    return correlate_p(np.pad(a, paddings[mode]), v)
 
 
 @implements(np.convolve)

@@ -1,6 +1,6 @@
-"""The product and the quotient that derivative rules are written with.
+"""The multiplication and division that VJP rules are written with.
 
-In both, a zero wins against an infinity or a NaN, so that a branch not taken adds no NaN to a gradient.
+In both, zero times infinity or NaN is zero, so that a branch not taken adds no NaN to a gradient.
 """
 
 import math
@@ -31,7 +31,7 @@ def _chain_over_exactly(g: Value, divisor: Value) -> Value:
 
 def _chain(g: Value, slope: Value) -> Value:
     if type(slope) is type(g) is np.ndarray and slope.dtype is _BOOL and (bits := _BITS.get(g.dtype)) is not None:
-        return _masked(g.view(bits), slope).view(g.dtype)  # On the bits, a mask needs neither a branch nor a check.
+        return _masked(g.view(bits), slope).view(g.dtype)  # Masking the bits needs no branch or NaN check.
     product = g * slope
     return _chain_exactly(g, slope) if _has_nan(product) else product
 
@@ -45,7 +45,7 @@ def _masked(g: Value, mask: Value) -> Value:
     if mask.size <= 4096 or np.broadcast_shapes(g.shape, mask.shape) != mask.shape:
         return g * mask
     # A large result takes the layout of the mask, and so of the forward pass, whatever has happened to that of `g`.
-    if g.size < mask.size and all(g.strides):  # Each element is read several times, so it is moved there first.
+    if g.size < mask.size and all(g.strides):  # `g` is broadcast, so it pays to convert its layout first.
         g = np.positive(g, np.empty_like(mask, g.dtype, shape=g.shape))
     return np.multiply(g, mask, np.empty_like(mask, g.dtype))
 

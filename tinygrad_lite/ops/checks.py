@@ -1,4 +1,4 @@
-"""A check on values that also holds in compiled code, where Python's `if` cannot look at them."""
+"""Run-time assertions that also work in compiled code, where Python's `if` cannot see the values."""
 
 import numpy as np
 

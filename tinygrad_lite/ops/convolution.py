@@ -1,8 +1,8 @@
-"""Sliding dot products over any number of spatial axes, as in convolutional layers.
+"""Cross-correlation over any number of spatial axes, as in convolutional layers.
 
 Inputs are `(batch, groups, channels, *space)`, kernels `(groups, outputs, channels, *taps)` and results
 `(batch, groups, outputs, *positions)`. This is a primitive because its derivatives are correlations too; composed from
-windows and a product, the backward pass would store every element of every window.
+windows and a matmul, the backward pass would store every element of every window.
 """
 
 import itertools
@@ -22,13 +22,13 @@ type Padding = Sequence[tuple[int, int]]
 
 
 def output_extents(space: Shape, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
-    """How many times a kernel fits along each axis."""
+    """The spatial shape of the output of a correlation without padding."""
     axes = zip(space, taps, stride, dilation, strict=True)
     return tuple([max(0, (extent - (count - 1) * gap - 1) // step + 1) for extent, count, step, gap in axes])
 
 
 def input_extents(count: Shape, taps: Shape, stride: Shape, dilation: Shape) -> Shape:
-    """The least space in which a kernel fits `count` times."""
+    """The smallest spatial shape of an input that gives an output of shape `count`."""
     axes = zip(count, taps, stride, dilation, strict=True)
     return tuple([(times - 1) * step + (length - 1) * gap + 1 for times, length, step, gap in axes])
 
@@ -50,14 +50,14 @@ def padded(x: Value, padding: Padding) -> Value:
 def transposed_correlation(
     x: Value, kernel: Value, stride: Shape, dilation: Shape, start: Shape, space: Shape
 ) -> Value:
-    """Each element of `x` adds its multiple of the kernel to the result, of which `space` is kept from `start` on."""
+    """Transposed convolution, cropped to the spatial shape `space` from the offset `start`."""
     if max(stride) > 1:
-        return _interleaved_correlations(x, _dilated(kernel, dilation), stride, start, space)
+        return _polyphase_correlation(x, _dilated(kernel, dilation), stride, start, space)
     needed = input_extents(space, kernel.shape[3:], stride, dilation)
-    before = [whole - extent - first for whole, extent, first in zip(needed, space, start, strict=True)]
-    padding = tuple([(b, whole - b - extent) for b, whole, extent in zip(before, needed, x.shape[3:], strict=True)])
-    mirrored = flip(swapaxes(kernel, 1, 2), tuple(range(3, kernel.ndim)))
-    return correlation(x, mirrored, stride=stride, dilation=dilation, padding=padding)
+    before = [full - extent - first for full, extent, first in zip(needed, space, start, strict=True)]
+    padding = tuple([(b, full - b - extent) for b, full, extent in zip(before, needed, x.shape[3:], strict=True)])
+    flipped = flip(swapaxes(kernel, 1, 2), tuple(range(3, kernel.ndim)))
+    return correlation(x, flipped, stride=stride, dilation=dilation, padding=padding)
 
 
 def _dilated(kernel: Value, dilation: Shape) -> Value:
@@ -67,8 +67,8 @@ def _dilated(kernel: Value, dilation: Shape) -> Value:
     return slice_scatter(kernel, keys=((..., *[slice(None, None, gap) for gap in dilation]),), shape=shape)
 
 
-def _interleaved_correlations(x: Value, kernel: Value, stride: Shape, start: Shape, space: Shape) -> Value:
-    """Only every stride-th tap reaches a given place, so each such phase is a small correlation without a stride."""
+def _polyphase_correlation(x: Value, kernel: Value, stride: Shape, start: Shape, space: Shape) -> Value:
+    """Polyphase decomposition: only every stride-th tap reaches an output, so each phase has stride 1."""
     ones, rank = (1,) * len(stride), len(stride)
     kernel = padded(kernel, [(0, -taps % step) for taps, step in zip(kernel.shape[3:], stride, strict=True)])
     taps = [count // step for count, step in zip(kernel.shape[3:], stride, strict=True)]
@@ -79,16 +79,16 @@ def _interleaved_correlations(x: Value, kernel: Value, stride: Shape, start: Sha
     counts = tuple([math.ceil((n + extent) / step) for n, extent, step in zip(skipped, space, stride, strict=True)])
     phases = np.split(transposed_correlation(x, kernel, ones, ones, first, counts), math.prod(stride), 2)
     keys = tuple([(..., *map(slice, phase, [None] * rank, stride)) for phase in np.ndindex(stride)])
-    whole = slice_scatter(*phases, keys=keys, shape=(*phases[0].shape[:3], *map(int.__mul__, counts, stride)))
-    return whole[..., *[slice(n, n + extent) for n, extent in zip(skipped, space, strict=True)]]
+    full = slice_scatter(*phases, keys=keys, shape=(*phases[0].shape[:3], *map(int.__mul__, counts, stride)))
+    return full[..., *[slice(n, n + extent) for n, extent in zip(skipped, space, strict=True)]]
 
 
 def input_vjp(g: Value, y: Value, x: Value, kernel: Value, stride: Shape, dilation: Shape, padding: Padding) -> Value:
     return transposed_correlation(g, kernel, stride, dilation, tuple([before for before, _ in padding]), x.shape[3:])
 
 
-def _by_kernel(g: Value, y: Value, x: Value, kernel: Value, stride: Shape, dilation: Shape, padding: Padding) -> Value:
-    # The gradient slides over the input as a kernel would, with the batch in the part of the channels.
+def _kernel_vjp(g: Value, y: Value, x: Value, kernel: Value, stride: Shape, dilation: Shape, padding: Padding) -> Value:
+    # Correlate the input with the cotangent as the kernel, with the batch and channel axes swapped.
     used = padded(x, padding)[..., *map(slice, input_extents(g.shape[3:], kernel.shape[3:], stride, dilation))]
     options = {"stride": dilation, "dilation": stride, "padding": ((0, 0),) * len(stride)}
     return moveaxis(correlation(swapaxes(used, 0, 2), moveaxis(g, 0, 2), **options), 0, 2)
@@ -98,36 +98,39 @@ def _correlate(x: Value, kernel: Value, stride: Shape, dilation: Shape, padding:
     return valid_correlation(padded(x, padding), kernel, stride=stride, dilation=dilation)
 
 
-def _slide(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> Value:
-    """Matrix products with windows. Only those within a line are copied; a run of such lines is then a whole window."""
+def _im2col_correlate(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> Value:
+    """Partial im2col and a matmul. The first spatial axis is not unfolded: its windows are overlapping views."""
     count = output_extents(x.shape[3:], kernel.shape[3:], stride, dilation)
     if not (x.size and kernel.size and all(count)):
         return np.zeros((*x.shape[:2], kernel.shape[1], *count), x.dtype)
     if dilation[0] > 1:
-        return _slide(x[:, :, :, None], kernel[:, :, :, None], (1, *stride), (1, *dilation))[:, :, :, 0]
+        return _im2col_correlate(x[:, :, :, None], kernel[:, :, :, None], (1, *stride), (1, *dilation))[:, :, :, 0]
     (batch, groups, channels, height), (outputs, _, lines, *taps) = x.shape[:4], kernel.shape[1:]
     depth, width = channels * math.prod(taps), math.prod(count[1:]) * batch
     # The copy has to move long runs, so either the channels or the batch are made the fastest axis.
     channels_last = channels > 1 and x.strides[2] == x.itemsize
     x = x if channels_last else np.moveaxis(np.ascontiguousarray(np.moveaxis(x, 0, -1)), -1, 0)
-    by_row, by_group, by_channel, by_line, *by_place = x.strides
-    by_tap, by_position = ([*map(int.__mul__, by_place, each[1:])] for each in (dilation, stride))
+    batch_stride, group_stride, channel_stride, line_stride, *inner_strides = x.strides
+    tap_strides, window_strides = ([*map(int.__mul__, inner_strides, each[1:])] for each in (dilation, stride))
     shape = groups, height, *taps, channels, *count[1:], batch
-    unfolded = as_strided(x, shape, (by_group, by_line, *by_tap, by_channel, *by_position, by_row))
+    unfolded = as_strided(
+        x, shape, (group_stride, line_stride, *tap_strides, channel_stride, *window_strides, batch_stride)
+    )
     if channels_last:
         order = 0, *range(len(taps) + 3, len(shape)), *range(1, len(taps) + 3)
         unfolded = unfolded.transpose(order).reshape(groups, width, height * depth).mT
     else:
         unfolded = unfolded.reshape(groups, height * depth, width)
     windows = sliding_window_view(unfolded, lines * depth, 1)[:, :: stride[0] * depth].mT
-    # BLAS copies the factors of a large product first, which a few outputs do not repay. Then each line has its own.
-    runs = lines if depth > 4 * outputs else 1
-    kernel = np.moveaxis(kernel, 2, -1).reshape(groups, 1, outputs, runs, -1).swapaxes(2, 3)
-    products = kernel @ windows.reshape(groups, count[0], runs, -1, width)
-    product = products[:, :, 0] if runs == 1 else products.sum(axis=2, dtype=products.dtype)
-    return np.moveaxis(product.reshape(groups, count[0], outputs, *count[1:], batch), (-1, 1), (0, 3))
+    # BLAS packs the operands of a large matmul, which does not pay for few outputs. In that case each line of the
+    # kernel gets a matmul of its own.
+    splits = lines if depth > 4 * outputs else 1
+    kernel = np.moveaxis(kernel, 2, -1).reshape(groups, 1, outputs, splits, -1).swapaxes(2, 3)
+    partials = kernel @ windows.reshape(groups, count[0], splits, -1, width)
+    result = partials[:, :, 0] if splits == 1 else partials.sum(axis=2, dtype=partials.dtype)
+    return np.moveaxis(result.reshape(groups, count[0], outputs, *count[1:], batch), (-1, 1), (0, 3))
 
 
-correlation: Primitive = Primitive("correlation", _correlate, input_vjp, _by_kernel, definition=_correlate)
+correlation: Primitive = Primitive("correlation", _correlate, input_vjp, _kernel_vjp, definition=_correlate)
 # A correlation without padding.
-valid_correlation = Primitive("valid_correlation", _slide)
+valid_correlation = Primitive("valid_correlation", _im2col_correlate)

@@ -1,4 +1,4 @@
-"""Questions about an array's shape, and new arrays shaped like it. None of them looks at its values."""
+"""Shape and dtype queries, and the `*_like` constructors. None of them reads an array's values."""
 
 from typing import Any
 

@@ -1,6 +1,6 @@
-"""np.einsum, as diagonals, sums and matrix products.
+"""np.einsum, decomposed into diagonals, sums and matmuls.
 
-Which of them to take depends only on subscripts and shapes, so that is planned once and remembered.
+The decomposition depends only on the subscripts and shapes, so it is planned once and cached.
 """
 
 import functools
@@ -54,19 +54,19 @@ def einsum(*operands: Any, dtype: DTypeLike | None = None, optimize: Any = False
 
 @functools.lru_cache(maxsize=1024)
 def _plan(inputs: tuple[Subscripts, ...], output: Subscripts | None, shapes: tuple[Shape, ...]) -> Plan:
-    terms = [_operand(place, inputs[place], shape) for place, shape in enumerate(shapes)]
+    terms = [_operand(position, inputs[position], shape) for position, shape in enumerate(shapes)]
     wanted = _output_labels(output, terms)
-    terms = [_without_repeats(term) for term in terms]
+    terms = [_take_diagonals(term) for term in terms]
     extents = _extents(terms)
-    terms = [_without_broadcast_axes(term, extents) for term in terms]
+    terms = [_squeeze_broadcast_axes(term, extents) for term in terms]
     while len(terms) > 1:
         terms = _contract_cheapest(terms, wanted, extents)
-    result = _arranged(_summed_to(terms[0], wanted), wanted)
+    result = _transpose_to(_sum_to(terms[0], wanted), wanted)
     # With nothing to do, the result is still a value of its own, which does not follow updates of a parameter.
-    return _then(result.plan, reshape_p, shape=result.shape) if len(inputs) == 1 else result.plan
+    return _compose(result.plan, reshape_p, shape=result.shape) if len(inputs) == 1 else result.plan
 
 
-def _then(plan: Plan, function: Callable[..., Value], **options: Any) -> Plan:
+def _compose(plan: Plan, function: Callable[..., Value], **options: Any) -> Plan:
     return lambda operands: function(plan(operands), **options)
 
 
@@ -95,16 +95,16 @@ def _parse_interleaved(operands: Sequence[Any]) -> tuple[tuple[Subscripts, ...],
     return tuple([labels(given) for given in operands[1::2]]), output
 
 
-def _expanded(labels: Subscripts, count: int) -> Labels:
+def _expand_ellipsis(labels: Subscripts, count: int) -> Labels:
     """The labels with `count` axes in place of the ellipsis."""
     return [each for label in labels for each in (range(-count, 0) if label is ... else [label])]
 
 
-def _operand(place: int, given: Subscripts, shape: Shape) -> Term:
-    labels = _expanded(given, len(shape) - len(given) + 1)
+def _operand(position: int, given: Subscripts, shape: Shape) -> Term:
+    labels = _expand_ellipsis(given, len(shape) - len(given) + 1)
     if len(labels) != len(shape):
         raise ShapeError(f"einsum has {len(labels)} subscripts for an operand of shape {shape}")
-    return Term(operator.itemgetter(place), labels, shape)
+    return Term(operator.itemgetter(position), labels, shape)
 
 
 def _output_labels(given: Subscripts | None, terms: Sequence[Term]) -> Labels:
@@ -114,20 +114,20 @@ def _output_labels(given: Subscripts | None, terms: Sequence[Term]) -> Labels:
     unnamed = sum(label < 0 for label in counts)
     if unnamed and ... not in given:
         raise ValueError("The output of einsum needs a '...' for the axes that the inputs leave unnamed.")
-    labels = _expanded(given, unnamed)
+    labels = _expand_ellipsis(given, unnamed)
     if len(set(labels)) < len(labels) or not counts.keys() >= set(labels):
         raise ValueError("Each output subscript of einsum must appear once, and also in an input.")
     return labels
 
 
-def _without_repeats(term: Term) -> Term:
+def _take_diagonals(term: Term) -> Term:
     plan, labels, shape = term
     for first, second in itertools.combinations(range(len(labels)), 2):
         if labels[first] == labels[second]:
             if shape[first] != shape[second]:
                 raise ShapeError(f"einsum repeats a subscript on axes of unequal length in shape {shape}")
             axes = [*_other_axes(term, (first, second)), first]
-            return _without_repeats(_with_axes(term, axes, _then(plan, diagonal, axis1=first, axis2=second)))
+            return _take_diagonals(_with_axes(term, axes, _compose(plan, diagonal, axis1=first, axis2=second)))
     return term
 
 
@@ -143,20 +143,20 @@ def _extents(terms: Sequence[Term]) -> dict[int, int]:
     return extents
 
 
-def _without_broadcast_axes(term: Term, extents: dict[int, int]) -> Term:
+def _squeeze_broadcast_axes(term: Term, extents: dict[int, int]) -> Term:
     axes = tuple([axis for axis, label in enumerate(term.labels) if term.shape[axis] != extents[label]])
-    return _with_axes(term, _other_axes(term, axes), _then(term.plan, squeeze, axis=axes)) if axes else term
+    return _with_axes(term, _other_axes(term, axes), _compose(term.plan, squeeze, axis=axes)) if axes else term
 
 
-def _summed_to(term: Term, needed: Collection[int]) -> Term:
+def _sum_to(term: Term, needed: Collection[int]) -> Term:
     axes = tuple([axis for axis, label in enumerate(term.labels) if label not in needed])
-    plan = _then(term.plan, sum_p, axes=axes, keepdims=False)
+    plan = _compose(term.plan, sum_p, axes=axes, keepdims=False)
     return _with_axes(term, _other_axes(term, axes), plan) if axes else term
 
 
-def _arranged(term: Term, labels: Labels) -> Term:
+def _transpose_to(term: Term, labels: Labels) -> Term:
     axes = tuple([term.labels.index(label) for label in labels])
-    return term if labels == term.labels else _with_axes(term, axes, _then(term.plan, transpose_p, axes=axes))
+    return term if labels == term.labels else _with_axes(term, axes, _compose(term.plan, transpose_p, axes=axes))
 
 
 def _other_axes(term: Term, axes: Collection[int]) -> list[int]:
@@ -169,16 +169,16 @@ def _with_axes(term: Term, axes: Sequence[int], plan: Plan) -> Term:
 
 
 def _contract_cheapest(terms: list[Term], wanted: Labels, extents: dict[int, int]) -> list[Term]:
-    """Replace the two terms whose product is smallest with that product."""
+    """Contract the pair of terms whose result is smallest: one step of a greedy contraction path."""
 
     def others(pair: tuple[int, int]) -> list[Term]:
-        return [term for place, term in enumerate(terms) if place not in pair]
+        return [term for position, term in enumerate(terms) if position not in pair]
 
     def needed(pair: tuple[int, int]) -> set[int]:
         return set(wanted).union(*[term.labels for term in others(pair)])
 
     def cost(pair: tuple[int, int]) -> tuple[bool, int]:
-        left, right = [set(terms[place].labels) for place in pair]
+        left, right = [set(terms[position].labels) for position in pair]
         return left.isdisjoint(right), math.prod(extents[label] for label in (left | right) & needed(pair))
 
     pair = min(itertools.combinations(range(len(terms)), 2), key=cost)
@@ -186,7 +186,7 @@ def _contract_cheapest(terms: list[Term], wanted: Labels, extents: dict[int, int
 
 
 def _contract(left: Term, right: Term, needed: set[int], extents: dict[int, int]) -> Term:
-    left, right = _summed_to(left, needed.union(right.labels)), _summed_to(right, needed.union(left.labels))
+    left, right = _sum_to(left, needed.union(right.labels)), _sum_to(right, needed.union(left.labels))
     batch = [label for label in left.labels if label in right.labels and label in needed]
     inner = [label for label in left.labels if label in right.labels and label not in needed]
     rows = [label for label in left.labels if label not in right.labels]
@@ -195,14 +195,16 @@ def _contract(left: Term, right: Term, needed: set[int], extents: dict[int, int]
     def matrices(term: Term, first: Labels, second: Labels) -> Plan:
         groups = [*[[label] for label in batch], first, second]
         shape = tuple([math.prod(extents[label] for label in group) for group in groups])
-        plan = _arranged(term, batch + first + second).plan
-        return plan if len(first) == len(second) == 1 else _then(plan, reshape_p, shape=shape)
+        plan = _transpose_to(term, batch + first + second).plan
+        return plan if len(first) == len(second) == 1 else _compose(plan, reshape_p, shape=shape)
 
     a, b = matrices(left, rows, inner), matrices(right, inner, columns)
 
-    def product(operands: Sequence[Value]) -> Value:
+    def multiply(operands: Sequence[Value]) -> Value:
         return matmul_p(a(operands), b(operands)) if inner else a(operands) * b(operands)
 
     labels = batch + rows + columns
     shape = tuple([extents[label] for label in labels])
-    return Term(product if len(rows) == len(columns) == 1 else _then(product, reshape_p, shape=shape), labels, shape)
+    return Term(
+        multiply if len(rows) == len(columns) == 1 else _compose(multiply, reshape_p, shape=shape), labels, shape
+    )

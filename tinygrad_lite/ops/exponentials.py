@@ -8,11 +8,11 @@ from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.primitive import Value, from_ufunc
 
 
-def _weight(own: Value, other: Value, exponential: np.ufunc) -> Value:
+def _logaddexp_weight(own: Value, other: Value, exponential: np.ufunc) -> Value:
     """The fraction of exponential(own) + exponential(other) that is due to `own`."""
     # Equal infinities have no difference. As in logsumexp, -inf then gets nothing.
-    gap = np.where(np.isinf(own) & (own == other), -np.minimum(own, 0), other - own)
-    return 1 / (1 + exponential(gap))
+    difference = np.where(np.isinf(own) & (own == other), -np.minimum(own, 0), other - own)
+    return 1 / (1 + exponential(difference))
 
 
 exp = from_ufunc(np.exp, lambda g, y, x: chain(g, y), quiet=True)
@@ -26,13 +26,13 @@ log2 = from_ufunc(np.log2, lambda g, y, x: chain(g, math.log2(math.e) / x), quie
 log10 = from_ufunc(np.log10, lambda g, y, x: chain(g, math.log10(math.e) / x), quiet=True)
 logaddexp = from_ufunc(
     np.logaddexp,
-    lambda g, y, a, b: chain(g, _weight(a, b, np.exp)),
-    lambda g, y, a, b: chain(g, _weight(b, a, np.exp)),
+    lambda g, y, a, b: chain(g, _logaddexp_weight(a, b, np.exp)),
+    lambda g, y, a, b: chain(g, _logaddexp_weight(b, a, np.exp)),
     quiet=True,
 )
 logaddexp2 = from_ufunc(
     np.logaddexp2,
-    lambda g, y, a, b: chain(g, _weight(a, b, np.exp2)),
-    lambda g, y, a, b: chain(g, _weight(b, a, np.exp2)),
+    lambda g, y, a, b: chain(g, _logaddexp_weight(a, b, np.exp2)),
+    lambda g, y, a, b: chain(g, _logaddexp_weight(b, a, np.exp2)),
     quiet=True,
 )

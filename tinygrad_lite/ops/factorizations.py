@@ -14,7 +14,7 @@ from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import as_inexact, select, stop_gradient
 from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.indexing import slice_p
-from tinygrad_lite.ops.matrices import diagonal_matrices, mirrored, tril
+from tinygrad_lite.ops.matrices import diagonal_matrices, symmetrize, tril
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements
 from tinygrad_lite.ops.shapes import concatenate, reshape_p
 
@@ -68,7 +68,7 @@ def _resolution(values: Value) -> Value:
     return largest[..., None] * float(_ROUNDING_ERRORS * np.finfo(values.dtype).eps)
 
 
-def _over_gaps(numerators: Value, values: Value, *g_vectors: Value) -> Value:
+def _divide_by_gaps(numerators: Value, values: Value, *g_vectors: Value) -> Value:
     """numerators[i, j] / (values[j] - values[i]), with 0 on the diagonal.
 
     The vectors of a repeated value have no derivative. If one is used this gives NaN, although the numerator may be 0.
@@ -80,23 +80,26 @@ def _over_gaps(numerators: Value, values: Value, *g_vectors: Value) -> Value:
 
 
 def _leading_columns(basis: Value, g: Value, count: int) -> tuple[Value, Value]:
-    """The first columns of an orthogonal matrix and their gradient. The others only turn to stay orthogonal to them."""
+    """The leading columns of an orthogonal matrix and their cotangent, with that of the other columns folded in.
+
+    The other columns change only as needed to stay orthogonal to the leading ones.
+    """
     if basis.shape[-1] == count:
         return basis, g
     leading = basis[..., :count]
     return leading, g[..., :count] - basis[..., count:] @ (g[..., count:].mT @ leading)
 
 
-def _through_cholesky(g: Value, lower: Value, a: Value) -> Value:
+def _cholesky_vjp(g: Value, lower: Value, a: Value) -> Value:
     inner = tril(lower.mT @ g) * (1 - np.eye(a.shape[-1], dtype=a.dtype) / 2)
     return np.linalg.solve(lower.mT, np.linalg.solve(lower.mT, inner).mT)
 
 
-def _through_eigh(g: Value, y: Value, a: Value, triangle: str) -> Value:
-    """Only the vectors' part of `g` counts: the values are read through `eigenvalues`."""
+def _eigh_vjp(g: Value, y: Value, a: Value, triangle: str) -> Value:
+    """The VJP for the eigenvectors. The eigenvalues are read through `eigenvalues`, which has its own."""
     vectors, g_vectors = _eigenvectors(y, a), _eigenvectors(g, a)
-    turn = vectors.mT @ g_vectors
-    return vectors @ _over_gaps((turn - turn.mT) / 2, eigenvalues(a, y), g_vectors) @ vectors.mT
+    projected = vectors.mT @ g_vectors
+    return vectors @ _divide_by_gaps((projected - projected.mT) / 2, eigenvalues(a, y), g_vectors) @ vectors.mT
 
 
 def _eigenvalues(a: Value, packed: Value) -> Value:
@@ -107,19 +110,20 @@ def _eigenvectors(packed: Value, a: Value) -> Value:
     return reshape_p(slice_p(packed, key=(..., slice(a.shape[-1], None))), shape=a.shape)
 
 
-def _through_eigenvalues(g: Value, y: Value, a: Value, packed: Value) -> Value:
+def _eigenvalues_vjp(g: Value, y: Value, a: Value, packed: Value) -> Value:
     vectors = _eigenvectors(packed, a)
     return (vectors * g[..., None, :]) @ vectors.mT
 
 
-def _through_svd(g: Value, y: Value, a: Value, full: bool, hermitian: bool) -> Value:
+def _svd_vjp(g: Value, y: Value, a: Value, full: bool, hermitian: bool) -> Value:
     (u, s, vh), (g_u, g_s, g_vh) = _svd_factors(y, a, full), _svd_factors(g, a, full)
     (u, g_u), (v, g_v) = _leading_columns(u, g_u, s.shape[-1]), _leading_columns(vh.mT, g_vh.mT, s.shape[-1])
     left, right, row = u.mT @ g_u, v.mT @ g_v, s[..., None, :]
-    turns = chain_over((left - left.mT) * row + row.mT * (right - right.mT), row + row.mT)
-    turns = _over_gaps(turns, s, g_u, g_v)
-    result = u @ (diagonal_matrices(g_s) + turns) @ v.mT
-    # The longer singular vectors can also leave the space that they span. That of a value of 0 is arbitrary.
+    rotation = chain_over((left - left.mT) * row + row.mT * (right - right.mT), row + row.mT)
+    rotation = _divide_by_gaps(rotation, s, g_u, g_v)
+    result = u @ (diagonal_matrices(g_s) + rotation) @ v.mT
+    # A rectangular matrix adds a term outside the span of its longer singular vectors. That term is undefined for a
+    # singular value of 0.
     if a.shape[-2] == a.shape[-1]:
         return result
     inverses = select(row <= _resolution(s), np.nan, 1 / row)
@@ -128,32 +132,32 @@ def _through_svd(g: Value, y: Value, a: Value, full: bool, hermitian: bool) -> V
     return result + u @ chain(g_v - v @ right, inverses).mT
 
 
-def _through_qr(g: Value, y: Value, a: Value, full: bool) -> Value:
+def _qr_vjp(g: Value, y: Value, a: Value, full: bool) -> Value:
     (q, r), (g_q, g_r), k = _qr_factors(y, a, full), _qr_factors(g, a, full), min(a.shape[-2:])
     q, g_q = _leading_columns(q, g_q, k)
     # Columns of a wide matrix beyond the first k do not affect q. They are just multiplied by its transpose.
     square, g_square, g_rest = r[..., :k, :k], g_r[..., :k, :k], g_r[..., :k, k:]
     g_q = g_q + a[..., k:] @ g_rest.mT
-    scaled = g_q + q @ mirrored(square @ g_square.mT - g_q.mT @ q)
+    scaled = g_q + q @ symmetrize(square @ g_square.mT - g_q.mT @ q)
     return concatenate([np.linalg.solve(square, scaled.mT).mT, q @ g_rest], -1)
 
 
 # The first two take symmetric matrices. The signs of the eigenvectors depend on the triangle that LAPACK reads.
-cholesky_p = Primitive("cholesky", np.linalg.cholesky, _through_cholesky)
-packed_eigh = Primitive("eigh", lambda a, triangle: pack(np.linalg.eigh(a, triangle), a.shape[:-2]), _through_eigh)
-# Their gradient goes straight to the matrix, which spares most of the work unless the vectors are used too.
-eigenvalues = Primitive("eigenvalues", _eigenvalues, _through_eigenvalues, definition=_eigenvalues)
+cholesky_p = Primitive("cholesky", np.linalg.cholesky, _cholesky_vjp)
+packed_eigh = Primitive("eigh", lambda a, triangle: pack(np.linalg.eigh(a, triangle), a.shape[:-2]), _eigh_vjp)
+# Their VJP bypasses that of `packed_eigh`, which saves most of the work unless the vectors are used too.
+eigenvalues = Primitive("eigenvalues", _eigenvalues, _eigenvalues_vjp, definition=_eigenvalues)
 packed_svd = Primitive(
-    "svd", lambda a, full, hermitian: pack(np.linalg.svd(a, full, True, hermitian), a.shape[:-2]), _through_svd
+    "svd", lambda a, full, hermitian: pack(np.linalg.svd(a, full, True, hermitian), a.shape[:-2]), _svd_vjp
 )
 packed_qr = Primitive(
-    "qr", lambda a, full: pack(np.linalg.qr(a, "complete" if full else "reduced"), a.shape[:-2]), _through_qr
+    "qr", lambda a, full: pack(np.linalg.qr(a, "complete" if full else "reduced"), a.shape[:-2]), _qr_vjp
 )
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Value, /, *, upper: bool = False) -> Value:
-    lower = cholesky_p(mirrored(as_matrices(a, "cholesky", square=True), upper))
+    lower = cholesky_p(symmetrize(as_matrices(a, "cholesky", square=True), upper))
     return lower.mT if upper else lower
 
 
@@ -161,7 +165,7 @@ def cholesky(a: Value, /, *, upper: bool = False) -> Value:
 def eigh(a: Value, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}.")
-    a = mirrored(as_matrices(a, "eigh", square=True), UPLO.upper() == "U")
+    a = symmetrize(as_matrices(a, "eigh", square=True), UPLO.upper() == "U")
     packed = packed_eigh(a, triangle=UPLO.upper())
     return EighResult(eigenvalues(a, packed), _eigenvectors(packed, a))
 
@@ -175,7 +179,7 @@ def eigvalsh(a: Value, UPLO: str = "L") -> Value:
 def svd(a: Value, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     a = as_matrices(a, "svd", square=hermitian)
     full = full_matrices and compute_uv
-    packed = packed_svd(mirrored(a) if hermitian else a, full=full, hermitian=hermitian)
+    packed = packed_svd(symmetrize(a) if hermitian else a, full=full, hermitian=hermitian)
     factors = SVDResult(*_svd_factors(packed, a, full))
     return factors if compute_uv else factors.S
 

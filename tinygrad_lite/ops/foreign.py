@@ -1,7 +1,7 @@
 """Array types of other libraries, which NumPy's protocols (NEP 13 and 18) let take over an operation.
 
 Looking for one among the operands would slow every operation. So whatever is about to convert an unknown operand raises
-`ForeignOperandError`, and the operator or the protocol method that started the operation catches it and gives way.
+`ForeignOperandError`, and the operator or the protocol method that started the operation catches it and defers.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ class ForeignOperandError(TypeError):
 
 
 def is_foreign(kind: type, protocol: str = "__array_ufunc__") -> bool:
-    """Whether a type implements a protocol, or opts out of it. NumPy's arrays and tables are data to us."""
+    """Whether a type implements a protocol or opts out of it. NumPy arrays and data frames count as plain data."""
     if issubclass(kind, _ORDINARY) or not hasattr(kind, protocol):
         return False
     return not any(base.__module__.partition(".")[0] in ("pandas", "polars") for base in kind.__mro__)
@@ -34,7 +34,7 @@ def refuse_foreign(*operands: Value) -> None:
             )
 
 
-def deferred(ufunc: np.ufunc, *operands: Value) -> Any:
-    """An operator on a foreign operand, as an array has it: the ufunc, or NotImplemented if the operand opts out."""
+def defer_to_foreign(ufunc: np.ufunc, *operands: Value) -> Any:
+    """Defer an operator as ndarray does: call the ufunc, or return NotImplemented if an operand opts out."""
     opts_out = any(getattr(type(operand), "__array_ufunc__", True) is None for operand in operands)
     return NotImplemented if opts_out else ufunc(*operands)

@@ -29,7 +29,7 @@ LAYERS = {
     "Linear": "nn.Dense",
     "ModuleDict": "a plain dict",
     "ModuleList": "a plain list",
-    "functional": "tl.relu, tl.softmax, losses.mse and their kin",
+    "functional": "tl.relu, tl.softmax, losses.mse and the like",
     "BCELoss": "the function losses.binary_cross_entropy",
     "BCEWithLogitsLoss": "the function losses.binary_cross_entropy_with_logits",
     "CrossEntropyLoss": "the function losses.cross_entropy",
@@ -45,16 +45,16 @@ LAYERS = {
 OPTIMIZERS = {"Adagrad": "optim.AdaGrad", "lr_scheduler": "one of optim.schedules as the optimizer's lr"}
 
 
-def refusal(owner: str, hints: Mapping[str, str]) -> Callable[[str], NoReturn]:
+def missing_attribute(owner: str, hints: Mapping[str, str]) -> Callable[[str], NoReturn]:
     """A function that raises the AttributeError for a missing name, with its hint if there is one."""
 
-    def refuse(name: str) -> NoReturn:
+    def raise_error(name: str) -> NoReturn:
         remedy = f". In place of PyTorch's, use {hints[name]}." if name in hints else ""
         raise AttributeError(f"{owner} has no attribute {name!r}{remedy}")
 
-    return refuse
+    return raise_error
 
 
 def missing_method(name: str) -> property:
-    """Stands in for one of `METHODS`. A `__getattr__` would slow down every other attribute of a Tensor."""
-    return property(lambda self: refusal("A Tensor", METHODS)(name), doc=f"An error. Use {METHODS[name]}.")
+    """A property that raises the hint for one of `METHODS`. `__getattr__` would slow down all other attributes."""
+    return property(lambda self: missing_attribute("A Tensor", METHODS)(name), doc=f"An error. Use {METHODS[name]}.")

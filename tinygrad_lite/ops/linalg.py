@@ -13,13 +13,13 @@ from tinygrad_lite.ops.arithmetic import as_inexact, astype, select, stop_gradie
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.einsum import einsum
 from tinygrad_lite.ops.factorizations import SlogdetResult, as_matrices, pack, svdvals
-from tinygrad_lite.ops.matrices import mirrored
+from tinygrad_lite.ops.matrices import symmetrize
 from tinygrad_lite.ops.primitive import Primitive, Value, implements
 from tinygrad_lite.ops.scans import product_of_others
 from tinygrad_lite.ops.shapes import as_arrays, moveaxis, ravel, reshape
 
 
-def _through_solve(g: Value, x: Value, a: Value, b: Value) -> list[Value]:
+def _solve_vjp(g: Value, x: Value, a: Value, b: Value) -> list[Value]:
     g_b = solve_p(a.mT, g)
     return [-g_b @ x.mT, g_b]
 
@@ -35,31 +35,31 @@ def _cofactors(a: Value) -> Value:
     return result
 
 
-def _through_cofactors(g: Value, y: Value, a: Value) -> Value:
+def _cofactors_vjp(g: Value, y: Value, a: Value) -> Value:
     # sum(g * cofactors(a)) is the sum over i of the determinant of `a` with row i taken from g.
     replaced = np.eye(a.shape[-1], dtype=bool)[:, :, None]
     variants = select(replaced, g[..., None, :, :], a[..., None, :, :])
     return reductions.sum(select(replaced, 0, cofactors(variants)), -3)
 
 
-def _through_slogdet(g: Value, y: Value, a: Value) -> Value:
+def _slogdet_vjp(g: Value, y: Value, a: Value) -> Value:
     singular = y[..., :1, None] == 0  # One singular matrix must not stop the gradient of the others.
     inverses = inv_p(select(singular, np.eye(a.shape[-1], dtype=a.dtype), a))
     return chain(g[..., 1:, None], select(singular, np.nan, inverses.mT))
 
 
-def _through_pinv(g: Value, p: Value, a: Value, cutoff: Value) -> Value:
+def _pinv_vjp(g: Value, p: Value, a: Value, cutoff: Value) -> Value:
     """Golub and Pereyra's formula, which holds while the rank stays the same."""
     columns, rows = g.mT @ p @ p.mT, p.mT @ (p @ g.mT)
     return columns - a @ (p @ columns) + rows - rows @ p @ a - p.mT @ (g @ p.mT)
 
 
-solve_p: Primitive = Primitive("solve", np.linalg.solve, joint_derivative=_through_solve)
+solve_p: Primitive = Primitive("solve", np.linalg.solve, joint_derivative=_solve_vjp)
 inv_p = Primitive("inv", np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT)
-pinv_p = Primitive("pinv", np.linalg.pinv, _through_pinv)
-cofactors: Primitive = Primitive("cofactors", _cofactors, _through_cofactors)
+pinv_p = Primitive("pinv", np.linalg.pinv, _pinv_vjp)
+cofactors: Primitive = Primitive("cofactors", _cofactors, _cofactors_vjp)
 det_p = Primitive("det", np.linalg.det, lambda g, y, a: chain(g[..., None, None], cofactors(a)))
-packed_slogdet = Primitive("slogdet", lambda a: pack(np.linalg.slogdet(a), a.shape[:-2]), _through_slogdet)
+packed_slogdet = Primitive("slogdet", lambda a: pack(np.linalg.slogdet(a), a.shape[:-2]), _slogdet_vjp)
 
 
 @implements(np.linalg.solve)
@@ -87,7 +87,7 @@ def slogdet(a: Value) -> Any:
     return SlogdetResult(packed[..., 0], packed[..., 1])
 
 
-def _rounding_level(a: Value) -> float:
+def _default_rtol(a: Value) -> float:
     """The fraction of the largest singular value below which the others may be mere rounding."""
     return float(max(a.shape[-2:]) * np.finfo(a.dtype).eps)
 
@@ -96,10 +96,10 @@ def _rounding_level(a: Value) -> float:
 def pinv(a: Value, rcond: Value = None, hermitian: bool = False, *, rtol: Value = ...) -> Value:
     a = as_matrices(a, "pinv", square=hermitian)
     if rcond is None:
-        rcond = 1e-15 if rtol is ... else _rounding_level(a) if rtol is None else rtol
+        rcond = 1e-15 if rtol is ... else _default_rtol(a) if rtol is None else rtol
     elif rtol is not ...:
         raise ValueError("rcond and rtol mean the same. Give only one.")
-    return pinv_p(mirrored(a) if hermitian else a, stop_gradient(rcond))
+    return pinv_p(symmetrize(a) if hermitian else a, stop_gradient(rcond))
 
 
 @implements(np.linalg.matrix_rank)
@@ -110,7 +110,7 @@ def matrix_rank(A: Value, tol: Value = None, hermitian: bool = False, *, rtol: V
         return astype(reductions.any(A), np.intp)
     values = np.linalg.svd(A, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        tol = reductions.max(values, -1, initial=0) * (_rounding_level(as_inexact(A)) if rtol is None else rtol)
+        tol = reductions.max(values, -1, initial=0) * (_default_rtol(as_inexact(A)) if rtol is None else rtol)
     return reductions.count_nonzero(values > np.expand_dims(tol, -1), -1)
 
 
@@ -120,7 +120,7 @@ def lstsq(a: Value, b: Value, rcond: Value = None) -> tuple[Value, Value, Value,
     a, b = map(as_inexact, as_arrays(a, b))
     if a.ndim != 2 or b.ndim not in (1, 2) or len(a) != len(b):
         raise np.linalg.LinAlgError(f"lstsq cannot fit a matrix of shape {a.shape} to targets of shape {b.shape}")
-    cutoff = _rounding_level(a) if rcond is None else select(rcond < 0, np.finfo(a.dtype).eps, rcond)
+    cutoff = _default_rtol(a) if rcond is None else select(rcond < 0, np.finfo(a.dtype).eps, rcond)
     solution, values = pinv(a, cutoff) @ b, svdvals(a)
     residuals = ravel(reductions.sum((b - a @ solution) ** 2, 0))
     rank = astype(reductions.count_nonzero(values > cutoff * values[:1]), np.int32)

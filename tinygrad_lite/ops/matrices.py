@@ -73,7 +73,7 @@ def triu(m: Value, k: int = 0) -> Value:
     return select(_on_or_below(m, k - 1), m.dtype.type(0), m)
 
 
-def mirrored(a: Value, upper: bool = False) -> Value:
-    """The symmetric matrices that one triangle of `a` stands for."""
+def symmetrize(a: Value, upper: bool = False) -> Value:
+    """The symmetric matrices defined by one triangle of `a`."""
     lower = _on_or_below(a, 0)
     return select(lower.T if upper else lower, a, a.mT)

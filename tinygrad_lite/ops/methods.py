@@ -25,9 +25,9 @@ from tinygrad_lite.ops import (
     sorting,
     statistics,
 )
-from tinygrad_lite.ops.foreign import ForeignOperandError, deferred, is_foreign
+from tinygrad_lite.ops.foreign import ForeignOperandError, defer_to_foreign, is_foreign
 from tinygrad_lite.ops.primitive import OVERRIDES, Operand, Primitive, Shape, Value
-from tinygrad_lite.ops.signatures import adapted
+from tinygrad_lite.ops.signatures import adapt_call
 from tinygrad_lite.ops.updates import Updater
 
 
@@ -37,7 +37,7 @@ def _operator(function: Callable[[Value, Value], Any], is_reflected: bool = Fals
         try:
             return function(a, b)
         except ForeignOperandError:
-            return deferred(_ufunc_of(function), a, b)
+            return defer_to_foreign(_ufunc_of(function), a, b)
 
     return method
 
@@ -121,7 +121,7 @@ class ArrayMethods(Operand):
             arguments, options = trees.map_leaves(_converted, (arguments, options))
             return override(*arguments, **options)
         except TypeError:
-            if (call := adapted(function, override, arguments, options)) is None:
+            if (call := adapt_call(function, override, arguments, options)) is None:
                 raise
         return call()
 

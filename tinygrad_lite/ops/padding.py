@@ -1,4 +1,4 @@
-"""np.pad. Each mode extends one axis at a time, so the corners are made from the earlier margins."""
+"""np.pad. Each mode extends one axis at a time, so the corners are made from the padding of earlier axes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -72,7 +72,7 @@ def _statistic(reduce: Callable[..., Value], a: Value, axis: int, widths: Widths
     return _constant(a, axis, widths, values if a.dtype.kind == "f" else map(np.round, values))
 
 
-def _copies(mode: Any, a: Value, axis: int, widths: Widths, reflect_types: Value) -> Value:
+def _repeat(mode: Any, a: Value, axis: int, widths: Widths, reflect_types: Value) -> Value:
     if reflect_types[0] not in ("even", "odd"):
         raise ValueError(f"reflect_type must be 'even' or 'odd', not '{reflect_types[0]}'.")
     if reflect_types[0] == "even" or a.shape[axis] == 1:
@@ -91,10 +91,10 @@ _MODES: dict[str, tuple[Callable[[Value, int, Widths, Value], Value], str, Any]]
     "constant": (_constant, "constant_values", 0),
     "empty": (_constant, "", 0),
     "linear_ramp": (_ramp, "end_values", 0),
-    "edge": (partial(_copies, "edge"), "", "even"),
-    "wrap": (partial(_copies, "wrap"), "", "even"),
-    "reflect": (partial(_copies, "reflect"), "reflect_type", "even"),
-    "symmetric": (partial(_copies, "symmetric"), "reflect_type", "even"),
+    "edge": (partial(_repeat, "edge"), "", "even"),
+    "wrap": (partial(_repeat, "wrap"), "", "even"),
+    "reflect": (partial(_repeat, "reflect"), "reflect_type", "even"),
+    "symmetric": (partial(_repeat, "symmetric"), "reflect_type", "even"),
     "maximum": (partial(_statistic, reductions.max), "stat_length", None),
     "minimum": (partial(_statistic, reductions.min), "stat_length", None),
     "mean": (partial(_statistic, reductions.mean), "stat_length", None),

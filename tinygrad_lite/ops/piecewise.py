@@ -1,4 +1,4 @@
-"""Functions that pick, element by element, among their arguments."""
+"""Elementwise functions that select among their arguments."""
 
 from collections.abc import Sequence
 
@@ -19,9 +19,8 @@ def clip(a: Value, a_min: Value = None, a_max: Value = None, *, min: Value = Non
     if a.dtype.kind in "iu":  # A bound that the dtype cannot hold is never reached.
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
-    raised = (
-        positive(a) if low is None else maximum(low, a)
-    )  # Of equal zeros the second wins, and NumPy keeps that of `a`.
+    # Between 0.0 and -0.0 the second operand wins, and NumPy keeps the sign of `a`.
+    raised = positive(a) if low is None else maximum(low, a)
     return raised if high is None else minimum(high, raised)
 
 

@@ -18,24 +18,24 @@ def polyval(p: Value, x: Value) -> Value:
     return result
 
 
-def _equally_long(a1: Value, a2: Value) -> list[Value]:
+def _pad_to_same_length(a1: Value, a2: Value) -> list[Value]:
     vectors = [with_rank(each, 1) for each in as_arrays(a1, a2)]
     return [np.pad(each, (max(map(len, vectors)) - len(each), 0)) for each in vectors]
 
 
 @implements(np.polyadd)
 def polyadd(a1: Value, a2: Value) -> Value:
-    return np.add(*_equally_long(a1, a2))
+    return np.add(*_pad_to_same_length(a1, a2))
 
 
 @implements(np.polysub)
 def polysub(a1: Value, a2: Value) -> Value:
-    return np.subtract(*_equally_long(a1, a2))
+    return np.subtract(*_pad_to_same_length(a1, a2))
 
 
 @implements(np.polyder)
 def polyder(p: Value, m: int = 1) -> Value:
-    for _ in _times(m):
+    for _ in _checked_range(m):
         p = p[:-1] * np.arange(len(p) - 1, 0, -1, dtype=p.dtype)
     return p
 
@@ -46,12 +46,12 @@ def polyint(p: Value, m: int = 1, k: Value = None) -> Value:
     constants = np.repeat(constants, m) if constants.size == 1 else constants
     if len(constants) < m:
         raise ValueError(f"polyint needs one constant or {m} of them, but got {len(constants)}.")
-    for step in _times(m):
+    for step in _checked_range(m):
         p = concatenate([p / np.arange(len(p), 0, -1, dtype=p.dtype), constants[step : step + 1]])
     return p
 
 
-def _times(order: int) -> range:
+def _checked_range(order: int) -> range:
     if order < 0:
         raise ValueError(f"The order of a derivative or an integral cannot be {order}.")
     return range(order)

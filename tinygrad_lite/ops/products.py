@@ -1,4 +1,4 @@
-"""Products of vectors, matrices and tensors, all by way of one matrix product."""
+"""Products of vectors, matrices and tensors, all reduced to one matmul primitive."""
 
 import math
 from collections.abc import Sequence
@@ -25,41 +25,41 @@ from tinygrad_lite.ops.shapes import (
 )
 
 
-def _by_right_factor(g: Value, y: Value, a: Value, b: Value) -> Value:
-    return DeferredGradient(_assemble_products, g, a) if _may_wait(g, a, b) else matmul_p(a.mT, g)
+def _matmul_rhs_vjp(g: Value, y: Value, a: Value, b: Value) -> Value:
+    return DeferredGradient(_assemble_matmuls, g, a) if _should_defer(g, a, b) else matmul_p(a.mT, g)
 
 
-def _by_weight(g: Value, y: Value, x: Value, weight: Value, bias: Value) -> Value:
-    return DeferredGradient(_assemble_transposed, g, x) if _may_wait(g, x, weight) else matmul_p(x.T, g).T
+def _affine_weight_vjp(g: Value, y: Value, x: Value, weight: Value, bias: Value) -> Value:
+    return DeferredGradient(_assemble_transposed, g, x) if _should_defer(g, x, weight) else matmul_p(x.T, g).T
 
 
-def _may_wait(g: Value, rows: Value, matrix: Value) -> bool:
-    """A matrix that each step of a loop applies to a few rows gets its gradient from one long product."""
+def _should_defer(g: Value, rows: Value, matrix: Value) -> bool:
+    """Whether to defer a matrix's gradient: a loop that applies it to a few rows a step then needs one matmul."""
     return bool(rows.size + g.size < matrix.size and g.ndim == 2 and g.dtype == rows.dtype == matrix.dtype)
 
 
-def _assemble_products(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
+def _assemble_matmuls(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
     g, a = [each[0] if len(each) == 1 else concatenate_p(*each, axis=0) for each in list(zip(*parts, strict=True))[1:]]
     return matmul_p(a.mT, g)
 
 
 def _assemble_transposed(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
-    return _assemble_products(parts, shape[::-1]).T
+    return _assemble_matmuls(parts, shape[::-1]).T
 
 
 def _affine(x: Value, weight: Value, bias: Value) -> Value:
-    product = multiply_matrices(x, weight.T)
-    return np.add(product, bias, out=product) if product.dtype is bias.dtype else product + bias
+    result = multiply_matrices(x, weight.T)
+    return np.add(result, bias, out=result) if result.dtype is bias.dtype else result + bias
 
 
 # Both operands have at least two axes.
-matmul_p: Primitive = Primitive("matmul", multiply_matrices, lambda g, y, a, b: matmul_p(g, b.mT), _by_right_factor)
+matmul_p: Primitive = Primitive("matmul", multiply_matrices, lambda g, y, a, b: matmul_p(g, b.mT), _matmul_rhs_vjp)
 # x @ weight.T + bias, with one bias for all rows or one for each. As one node, it makes small networks a third faster.
 affine_p = Primitive(
     "affine",
     _affine,
     lambda g, y, x, weight, bias: matmul_p(g, weight),
-    _by_weight,
+    _affine_weight_vjp,
     lambda g, y, x, weight, bias: g if bias.ndim == 2 else sum_p(g, axes=(0,), keepdims=False),
     definition=lambda x, weight, bias: matmul_p(x, weight.T) + bias,
 )
@@ -89,7 +89,7 @@ def matmul(a: Value, b: Value, /) -> Value:
     if len(right) == 1:
         return squeeze(matmul(a, reshape_p(b, shape=(*right, 1))), -1)
     if len(right) == 2 and len(left) != 2:
-        # One tall product is faster than a batch, and the gradient of `b` then needs no sum over the batch.
+        # One tall matmul is faster than a batched one, and the gradient of `b` then needs no sum over the batch.
         rows = reshape_p(a, shape=(math.prod(left[:-1]), left[-1]))
         return reshape_p(matmul_p(rows, b), shape=(*left[:-1], right[1]))
     if len(left) == 1:

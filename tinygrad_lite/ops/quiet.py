@@ -1,4 +1,4 @@
-"""Arithmetic without NumPy's warnings, for values that may yet be discarded."""
+"""Suppresses NumPy's floating-point warnings, for values that a later `where` may discard."""
 
 import functools
 from collections.abc import Callable

@@ -23,7 +23,7 @@ _reduce: Callable[..., Value] = np.add.reduce
 def _sum(x: Value, axes: Shape, keepdims: bool) -> Value:
     if x.ndim > 2 and x.size > LONGEST_PLAIN_SUM and x.flags.c_contiguous and (flat := _as_matrix(x.shape, axes)):
         return _sum(x.reshape(flat[0]), flat[1], False).reshape(reduced_shape(x.shape, axes, keepdims))
-    # NumPy starts a loop for each row of a matrix, which takes far longer than a product with ones.
+    # NumPy starts a loop for each row of a matrix, which takes far longer than a matmul with ones.
     if x.ndim == 2 and len(axes) == 1 and (ones := _ONES.get(x.dtype)) is not None:
         (rows, columns), block = x.shape, LONGEST_PLAIN_SUM
         if x.shape[axes[0]] <= block:
@@ -33,8 +33,8 @@ def _sum(x: Value, axes: Shape, keepdims: bool) -> Value:
             whole = rows - rows % block
             sums = [ones @ x[:whole].reshape(whole // block, block, columns), _sum(x[whole:], axes, True)]
             return _sum(np.concatenate(sums), axes, keepdims)
-    # NumPy adds pairwise only along contiguous memory; along other axes a long float32 sum drifts.
-    if x.size > LONGEST_PLAIN_SUM and x.dtype == np.float32 and _longest_run(x, axes) > LONGEST_PLAIN_SUM:
+    # NumPy adds pairwise only along contiguous memory; along other axes a long float32 sum loses precision.
+    if x.size > LONGEST_PLAIN_SUM and x.dtype == np.float32 and _strided_terms(x, axes) > LONGEST_PLAIN_SUM:
         return _reduce(x, axes, np.float64, None, keepdims).astype(np.float32)
     return _reduce(x, axes, None, None, keepdims)
 
@@ -49,7 +49,7 @@ def _as_matrix(shape: Shape, axes: Shape) -> tuple[Shape, Shape] | None:
     return None
 
 
-def _longest_run(x: Value, axes: Shape) -> int:
+def _strided_terms(x: Value, axes: Shape) -> int:
     return math.prod([x.shape[axis] for axis in axes if x.strides[axis] != x.itemsize])
 
 
@@ -73,30 +73,30 @@ def _kept_shape(shape: Shape, axes: Shape) -> Shape:
     return reduced_shape(shape, axes, keepdims=True)
 
 
-def _spread(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
+def _sum_vjp(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
     return broadcast_p(with_kept_axes(g, x.shape, axes), shape=x.shape)
 
 
-def _divided(total: Value, terms: Value) -> Value:
+def _divide_by_count(total: Value, terms: Value) -> Value:
     return total / (terms.size // total.size)
 
 
-def _share_among_ties(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
-    winners = (x == with_kept_axes(y, x.shape, axes)) | np.isnan(x)
-    ties = sum_p(winners.astype(x.dtype), axes=axes, keepdims=True)
-    return chain(with_kept_axes(g, x.shape, axes) / ties, winners)
+def _extremum_vjp(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> Value:
+    is_extremum = (x == with_kept_axes(y, x.shape, axes)) | np.isnan(x)
+    ties = sum_p(is_extremum.astype(x.dtype), axes=axes, keepdims=True)
+    return chain(with_kept_axes(g, x.shape, axes) / ties, is_extremum)
 
 
-sum_p: Primitive = Primitive("sum", _sum, _spread)
+sum_p: Primitive = Primitive("sum", _sum, _sum_vjp)
 # Nearly every loss ends in a mean, and as one node it takes half the time.
 mean_p = Primitive(
     "mean",
-    lambda x, axes, keepdims: _divided(_sum(x, axes, keepdims), x),
-    lambda g, y, x, axes, keepdims: _spread(_divided(g, x), y, x, axes, keepdims),
-    definition=lambda x, axes, keepdims: _divided(sum_p(x, axes=axes, keepdims=keepdims), x),
+    lambda x, axes, keepdims: _divide_by_count(_sum(x, axes, keepdims), x),
+    lambda g, y, x, axes, keepdims: _sum_vjp(_divide_by_count(g, x), y, x, axes, keepdims),
+    definition=lambda x, axes, keepdims: _divide_by_count(sum_p(x, axes=axes, keepdims=keepdims), x),
 )
-max_p = Primitive("max", _max, _share_among_ties)
-min_p = Primitive("min", lambda x, axes, keepdims: np.minimum.reduce(x, axes, keepdims=keepdims), _share_among_ties)
+max_p = Primitive("max", _max, _extremum_vjp)
+min_p = Primitive("min", lambda x, axes, keepdims: np.minimum.reduce(x, axes, keepdims=keepdims), _extremum_vjp)
 
 
 def as_axes(axis: Axes, rank: int) -> Shape:
@@ -126,11 +126,11 @@ def reduced_shape(shape: Shape, axis: Axes, keepdims: bool) -> Shape:
     return tuple([1 if each in axes else extent for each, extent in enumerate(shape) if keepdims or each not in axes])
 
 
-def masked(a: Value, where: Value, neutral: Value) -> Value:
-    """`a` with `neutral` in the places that a reduction's `where` leaves out."""
+def masked(a: Value, where: Value, identity: Value) -> Value:
+    """`a` with the reduction's `identity` wherever `where` is False."""
     if where is True:
         return a
-    return discard(broadcast_to(astype(where, bool), a.shape), a, astype(neutral, a.dtype))
+    return discard(broadcast_to(astype(where, bool), a.shape), a, astype(identity, a.dtype))
 
 
 def count(a: Value, axis: Axes, keepdims: bool, where: Value) -> Value:

@@ -7,21 +7,21 @@ from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Value, from_ufunc, implements
 
 
-def _flat(g: Value, y: Value, *operands: Value) -> Value:
+def _zero_vjp(g: Value, y: Value, *operands: Value) -> Value:
     return np.zeros(y.shape, y.dtype)
 
 
-sign = from_ufunc(np.sign, _flat)
-floor = from_ufunc(np.floor, _flat)
-ceil = from_ufunc(np.ceil, _flat)
-trunc = from_ufunc(np.trunc, _flat)
-rint = from_ufunc(np.rint, _flat)
-floor_divide = from_ufunc(np.floor_divide, _flat, _flat, quiet=True)
+sign = from_ufunc(np.sign, _zero_vjp)
+floor = from_ufunc(np.floor, _zero_vjp)
+ceil = from_ufunc(np.ceil, _zero_vjp)
+trunc = from_ufunc(np.trunc, _zero_vjp)
+rint = from_ufunc(np.rint, _zero_vjp)
+floor_divide = from_ufunc(np.floor_divide, _zero_vjp, _zero_vjp, quiet=True)
 remainder = from_ufunc(np.remainder, lambda g, y, a, b: g, lambda g, y, a, b: chain(g, -floor_divide(a, b)), quiet=True)
 # The quotient is recovered from the remainder, because a / b may round up to the next whole number.
 fmod = from_ufunc(np.fmod, lambda g, y, a, b: g, lambda g, y, a, b: chain(g, rint((y - a) / b)), quiet=True)
-heaviside = from_ufunc(np.heaviside, _flat, lambda g, y, x, at_zero: chain(g, np.equal(x, 0)))
-copysign = from_ufunc(np.copysign, lambda g, y, a, b: chain(g, sign(a) * sign(y)), _flat)
+heaviside = from_ufunc(np.heaviside, _zero_vjp, lambda g, y, x, at_zero: chain(g, np.equal(x, 0)))
+copysign = from_ufunc(np.copysign, lambda g, y, a, b: chain(g, sign(a) * sign(y)), _zero_vjp)
 
 
 @implements(np.round, np.around)

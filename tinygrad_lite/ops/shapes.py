@@ -34,9 +34,9 @@ def _inverse(permutation: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
 
 
-def _unjoin(g: Value, y: Value, *arrays: Value, axis: int) -> list[Value]:
-    cuts = itertools.accumulate([array.shape[axis] for array in arrays], initial=0)
-    return [g[along(axis, start, stop)] for start, stop in itertools.pairwise(cuts)]
+def _concatenate_vjp(g: Value, y: Value, *arrays: Value, axis: int) -> list[Value]:
+    offsets = itertools.accumulate([array.shape[axis] for array in arrays], initial=0)
+    return [g[along(axis, start, stop)] for start, stop in itertools.pairwise(offsets)]
 
 
 reshape_p: Primitive = Primitive(
@@ -49,7 +49,9 @@ transpose_p: Primitive = Primitive(
     kind="view",
 )
 broadcast_p = Primitive("broadcast_to", _broadcast, lambda g, y, x, shape: g, kind="view")
-concatenate_p = Primitive("concatenate", lambda *arrays, axis: np.concatenate(arrays, axis), joint_derivative=_unjoin)
+concatenate_p = Primitive(
+    "concatenate", lambda *arrays, axis: np.concatenate(arrays, axis), joint_derivative=_concatenate_vjp
+)
 
 
 def as_shape(shape: Any) -> Shape:
@@ -62,12 +64,12 @@ def as_arrays(*values: Value) -> list[Value]:
     dtypes = {value.dtype if _is_array(value) else None for value in values}
     if len(dtypes) == 1 and None not in dtypes:
         return list(values)
-    values = tuple([stack(value) if _lists_an_operand(value) else value for value in values])
+    values = tuple([stack(value) if _contains_operand(value) else value for value in values])
     arrays = [as_array(value) for value in values]
-    firm = {array.dtype for value, array in zip(values, arrays, strict=True) if _insists_on_dtype(value, array)}
-    if np.dtype(np.float32) not in firm or np.dtype(np.float64) in firm:
+    strong = {array.dtype for value, array in zip(values, arrays, strict=True) if _is_strongly_typed(value, array)}
+    if np.dtype(np.float32) not in strong or np.dtype(np.float64) in strong:
         return arrays
-    if max(getattr(value, "_priority", 0) for value in values) == 1 and np.result_type(*firm) != np.float32:
+    if max(getattr(value, "_priority", 0) for value in values) == 1 and np.result_type(*strong) != np.float32:
         return arrays  # Traced arrays without a Tensor stand for NumPy's, which integer arrays do widen.
     return [astype(array, np.float32) if array.dtype.kind in "iuf" else array for array in arrays]
 
@@ -76,14 +78,14 @@ def _is_array(value: Value) -> bool:
     return isinstance(value, (Operand, np.ndarray))
 
 
-def _insists_on_dtype(value: Value, array: Value) -> bool:
-    # Tensors, which outrank symbolic arrays, do at any rank. Other values without axes are scalars.
+def _is_strongly_typed(value: Value, array: Value) -> bool:
+    # A Tensor is strongly typed at any rank. Other 0-d values are scalars, and promote weakly.
     return bool(getattr(value, "_priority", 0) > 1 or (hasattr(value, "__array__") and array.ndim))
 
 
-def _lists_an_operand(value: Value) -> bool:
+def _contains_operand(value: Value) -> bool:
     is_list = isinstance(value, (list, tuple))
-    return is_list and any(isinstance(item, Operand) or _lists_an_operand(item) for item in value)
+    return is_list and any(isinstance(item, Operand) or _contains_operand(item) for item in value)
 
 
 @implements(np.reshape)
@@ -212,11 +214,11 @@ def hstack(tup: Sequence[Value], *, dtype: DTypeLike | None = None) -> Value:
 def array_split(ary: Value, indices_or_sections: Any, axis: int = 0) -> list[Value]:
     axis = normalize_axis_index(axis, ary.ndim)
     if np.iterable(indices_or_sections):
-        cuts = list(as_shape(indices_or_sections))
+        offsets = list(as_shape(indices_or_sections))
     else:
         sections = np.array_split(shape_only((ary.shape[axis],)), indices_or_sections)
-        cuts = list(itertools.accumulate(map(len, sections[:-1])))
-    return [ary[along(axis, start, stop)] for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
+        offsets = list(itertools.accumulate(map(len, sections[:-1])))
+    return [ary[along(axis, start, stop)] for start, stop in zip([0, *offsets], [*offsets, None], strict=True)]
 
 
 @implements(np.split)

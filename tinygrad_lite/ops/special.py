@@ -1,4 +1,4 @@
-"""The error function, which NumPy lacks, and the normal distribution function."""
+"""The error function, which NumPy lacks, and the normal CDF."""
 
 import math
 
@@ -11,11 +11,11 @@ from tinygrad_lite.ops.primitive import Primitive, Value
 # Least-squares fits to log(1 - erf(x)) / x, highest power first, weighted so that the relative error of erf is even.
 # They hold up to 4 and 6, where erf has rounded to 1, and give it to within 3 units in the last place.
 # fmt: off
-_SINGLE = (
+_FLOAT32_COEFFICIENTS = (
     -4.06104488e-05, 0.000380224521, -0.00124950713, -0.00020869026, 0.0193235968, -0.102814932, -0.636616448,
     -1.12837921,
 )
-_DOUBLE = (
+_FLOAT64_COEFFICIENTS = (
     1.2114635969993588e-14, -3.2183519597896915e-13, 2.1750727581665857e-12, 3.024267473464316e-11,
     -7.958181333046351e-10, 8.749157286935569e-09, -6.169765629311403e-08, 3.083861306864741e-07,
     -1.1196288218448977e-06, 2.8448240596041488e-06, -4.074435577482853e-06, -2.3058711996565493e-06,
@@ -29,7 +29,7 @@ _DOUBLE = (
 def _erf(x: Value) -> Value:
     if x.dtype == np.float16:
         return astype(_erf(astype(x, np.float32)), np.float16)
-    coefficients, limit = (_SINGLE, 4.0) if x.dtype == np.float32 else (_DOUBLE, 6.0)
+    coefficients, limit = (_FLOAT32_COEFFICIENTS, 4.0) if x.dtype == np.float32 else (_FLOAT64_COEFFICIENTS, 6.0)
     size = np.minimum(abs(x), limit)
     logarithm = size * coefficients[0]
     for coefficient in coefficients[1:]:
@@ -37,7 +37,7 @@ def _erf(x: Value) -> Value:
     return np.expm1(logarithm) * -np.sign(x)
 
 
-def _normal_distribution(x: Value) -> Value:
+def _normal_cdf(x: Value) -> Value:
     return 0.5 + 0.5 * erf_p(x * math.sqrt(0.5))
 
 
@@ -50,9 +50,9 @@ erf_p = Primitive("erf", _erf, lambda g, y, x: chain(g, np.exp(-x * x) * (2 / ma
 # As one node, it keeps three large arrays out of the graph of each GELU.
 normal_cdf = Primitive(
     "normal_cdf",
-    _normal_distribution,
+    _normal_cdf,
     lambda g, y, x: chain(g, normal_density(x)),
-    definition=_normal_distribution,
+    definition=_normal_cdf,
 )
 
 

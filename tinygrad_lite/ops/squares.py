@@ -19,11 +19,11 @@ def _root_of_squares(x: Value, count: Value, axes: Shape, keepdims: bool) -> Val
     return np.sqrt(_mean_square(x, count, axes, keepdims))
 
 
-def _through_mean(g: Value, y: Value, x: Value, count: Value, axes: Shape, keepdims: bool) -> Value:
+def _mean_square_vjp(g: Value, y: Value, x: Value, count: Value, axes: Shape, keepdims: bool) -> Value:
     return chain(with_kept_axes(chain_over(g, count / 2), x.shape, axes), x)
 
 
-def _through_root(g: Value, y: Value, x: Value, count: Value, axes: Shape, keepdims: bool) -> Value:
+def _root_vjp(g: Value, y: Value, x: Value, count: Value, axes: Shape, keepdims: bool) -> Value:
     """At the kink, where the result is 0, so is the gradient."""
     return chain(with_kept_axes(chain_over(chain(g, y != 0), y * count), x.shape, axes), x)
 
@@ -32,7 +32,7 @@ def _through_root(g: Value, y: Value, x: Value, count: Value, axes: Shape, keepd
 mean_square = Primitive(
     "mean_square",
     _mean_square,
-    _through_mean,
+    _mean_square_vjp,
     lambda g, y, x, count, axes, keepdims: chain(g, -y / count),
     definition=_mean_square,
 )
@@ -40,7 +40,7 @@ mean_square = Primitive(
 root_of_squares = Primitive(
     "root_of_squares",
     _root_of_squares,
-    _through_root,
+    _root_vjp,
     lambda g, y, x, count, axes, keepdims: chain(g, -y / (2 * count)),
     definition=_root_of_squares,
 )

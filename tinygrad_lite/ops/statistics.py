@@ -1,4 +1,4 @@
-"""Spread, weighted means and correlation, and the reductions that skip NaN."""
+"""Variance, weighted means and correlation, and the reductions that skip NaN."""
 
 from collections.abc import Callable
 from typing import Any
@@ -40,13 +40,13 @@ def _deviations(a: Value, axis: Axes, dtype: DTypeLike | None, where: Value, mea
     return deviations, reductions.as_axes(axis, deviations.ndim)
 
 
-def _freedom(count: Value, ddof: float, correction: float | None, dtype: DTypeLike) -> Value:
+def _degrees_of_freedom(count: Value, ddof: float, correction: float | None, dtype: DTypeLike) -> Value:
     if correction is not None and ddof != 0:
         raise ValueError("ddof and correction mean the same. Give only one.")
-    freedom = count - (ddof if correction is None else correction)
-    if type(freedom) is int:
-        return max(freedom, 0)
-    return astype(np.maximum(freedom, 0), np.promote_types(dtype, np.float32))
+    dof = count - (ddof if correction is None else correction)
+    if type(dof) is int:
+        return max(dof, 0)
+    return astype(np.maximum(dof, 0), np.promote_types(dtype, np.float32))
 
 
 @implements(np.var)
@@ -62,8 +62,8 @@ def var(
     correction: float | None = None,
 ) -> Value:
     deviations, axes = _deviations(a, axis, dtype, where, mean)
-    freedom = _freedom(reductions.count(as_array(a), axis, keepdims, where), ddof, correction, deviations.dtype)
-    return mean_square(deviations, freedom, axes=axes, keepdims=keepdims)
+    dof = _degrees_of_freedom(reductions.count(as_array(a), axis, keepdims, where), ddof, correction, deviations.dtype)
+    return mean_square(deviations, dof, axes=axes, keepdims=keepdims)
 
 
 @implements(np.std)
@@ -79,8 +79,8 @@ def std(
     correction: float | None = None,
 ) -> Value:
     deviations, axes = _deviations(a, axis, dtype, where, mean)
-    freedom = _freedom(reductions.count(as_array(a), axis, keepdims, where), ddof, correction, deviations.dtype)
-    return root_of_squares(deviations, freedom, axes=axes, keepdims=keepdims)
+    dof = _degrees_of_freedom(reductions.count(as_array(a), axis, keepdims, where), ddof, correction, deviations.dtype)
+    return root_of_squares(deviations, dof, axes=axes, keepdims=keepdims)
 
 
 @implements(np.ptp)
@@ -114,13 +114,13 @@ def _aligned(weights: Value, a: Value, axis: Axes) -> Value:
 
 @implements(np.cov)
 def cov(m: Value, y: Value = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Value:
-    tables = as_arrays(m) if y is None else as_arrays(m, y)
-    if any(table.ndim > 2 for table in tables):
-        raise ShapeError(f"cov needs vectors or matrices, but got shapes {[table.shape for table in tables]}")
-    rows = concatenate([with_rank(table, 2) if rowvar or table.ndim < 2 else table.T for table in tables])
+    arrays = as_arrays(m) if y is None else as_arrays(m, y)
+    if any(array.ndim > 2 for array in arrays):
+        raise ShapeError(f"cov needs vectors or matrices, but got shapes {[array.shape for array in arrays]}")
+    rows = concatenate([with_rank(array, 2) if rowvar or array.ndim < 2 else array.T for array in arrays])
     rows = centered(as_inexact(rows), axis=1)
-    freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return squeeze(rows @ rows.T / max(freedom, 0))
+    dof = rows.shape[1] - (int(not bias) if ddof is None else ddof)
+    return squeeze(rows @ rows.T / max(dof, 0))
 
 
 @implements(np.corrcoef)
@@ -141,27 +141,27 @@ def _skipping_nan(function: Callable[..., Value]) -> Callable[..., Value]:
     return reduce
 
 
-def _replacing_nan(function: Callable[..., Value], neutral: float) -> Callable[..., Value]:
+def _replacing_nan(function: Callable[..., Value], identity: float) -> Callable[..., Value]:
     def compute(a: Value, *arguments: Any, **options: Any) -> Value:
-        return function(_without_nan(a, neutral), *arguments, **options)
+        return function(_without_nan(a, identity), *arguments, **options)
 
     return compute
 
 
-def _without_nan(a: Value, neutral: float) -> Value:
-    return discard(np.isnan(a), neutral, a) if a.dtype.kind == "f" else a
+def _without_nan(a: Value, identity: float) -> Value:
+    return discard(np.isnan(a), identity, a) if a.dtype.kind == "f" else a
 
 
-def _extreme_of_numbers(function: Callable[..., Value], neutral: float) -> Callable[..., Value]:
+def _nan_extremum(function: Callable[..., Value], identity: float) -> Callable[..., Value]:
     def reduce(a: Value, axis: Axes = None, *, keepdims: bool = False) -> Value:
-        result = function(_without_nan(a, neutral), axis, keepdims=keepdims)
+        result = function(_without_nan(a, identity), axis, keepdims=keepdims)
         all_nan = reductions.all(np.isnan(a), axis, keepdims=keepdims)
         return select(all_nan, np.nan, result) if a.dtype.kind == "f" else result
 
     return reduce
 
 
-def _position_among_numbers(extreme: Callable[..., Value]) -> Callable[..., Value]:
+def _nan_arg_extremum(extreme: Callable[..., Value]) -> Callable[..., Value]:
     def locate(a: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
         best = extreme(a, axis, keepdims=True)
         best = require(best, ~np.isnan(best), "A slice holds nothing but NaN.", ValueError)
@@ -177,7 +177,7 @@ nanvar = implements(np.nanvar)(_skipping_nan(np.var))
 nanstd = implements(np.nanstd)(_skipping_nan(np.std))
 nancumsum = implements(np.nancumsum)(_replacing_nan(np.cumsum, 0))
 nancumprod = implements(np.nancumprod)(_replacing_nan(np.cumprod, 1))
-nanmax = implements(np.nanmax)(_extreme_of_numbers(reductions.max, -np.inf))
-nanmin = implements(np.nanmin)(_extreme_of_numbers(reductions.min, np.inf))
-nanargmax = implements(np.nanargmax)(_position_among_numbers(nanmax))
-nanargmin = implements(np.nanargmin)(_position_among_numbers(nanmin))
+nanmax = implements(np.nanmax)(_nan_extremum(reductions.max, -np.inf))
+nanmin = implements(np.nanmin)(_nan_extremum(reductions.min, np.inf))
+nanargmax = implements(np.nanargmax)(_nan_arg_extremum(nanmax))
+nanargmin = implements(np.nanargmin)(_nan_arg_extremum(nanmin))

@@ -9,15 +9,15 @@ from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.primitive import Primitive, Value, from_ufunc, implements
 
 
-def _over(side: Value, length: Value) -> Value:
+def _safe_ratio(side: Value, length: Value) -> Value:
     """side / length, and 0 at the origin."""
     return side / select(length == 0, np.inf, length)
 
 
-def _turn(side: Value, other: Value) -> Value:
+def _over_squared_hypot(side: Value, other: Value) -> Value:
     """side / (side² + other²), without squares that could overflow."""
     length = hypot(side, other)
-    return _over(_over(side, length), length)
+    return _safe_ratio(_safe_ratio(side, length), length)
 
 
 sin = from_ufunc(np.sin, lambda g, y, x: chain(g, np.cos(x)), quiet=True)
@@ -33,9 +33,13 @@ arctan = from_ufunc(np.arctan, lambda g, y, x: chain_over(g, 1 + x * x))
 arcsinh = from_ufunc(np.arcsinh, lambda g, y, x: chain_over(g, np.hypot(x, 1)))
 arccosh = from_ufunc(np.arccosh, lambda g, y, x: chain_over(g, np.sqrt(x - 1) * np.sqrt(x + 1)), quiet=True)
 hypot: Primitive = from_ufunc(
-    np.hypot, lambda g, y, a, b: chain(g, _over(a, y)), lambda g, y, a, b: chain(g, _over(b, y))
+    np.hypot, lambda g, y, a, b: chain(g, _safe_ratio(a, y)), lambda g, y, a, b: chain(g, _safe_ratio(b, y))
 )
-arctan2 = from_ufunc(np.arctan2, lambda g, y, a, b: chain(g, _turn(b, a)), lambda g, y, a, b: chain(g, -_turn(a, b)))
+arctan2 = from_ufunc(
+    np.arctan2,
+    lambda g, y, a, b: chain(g, _over_squared_hypot(b, a)),
+    lambda g, y, a, b: chain(g, -_over_squared_hypot(a, b)),
+)
 
 
 @implements(np.deg2rad, np.radians)

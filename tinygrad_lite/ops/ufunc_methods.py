@@ -1,4 +1,4 @@
-"""The methods of ufuncs: `np.add.reduce`, `np.maximum.accumulate`, `np.multiply.outer` and their kin."""
+"""The methods of ufuncs: `np.add.reduce`, `np.maximum.accumulate`, `np.multiply.outer` and the like."""
 
 from collections.abc import Callable
 from functools import partial

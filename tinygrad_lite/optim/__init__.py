@@ -10,4 +10,4 @@ from tinygrad_lite.optim.rules import SGD, AdaGrad, Adam, AdamW, GradientDescent
 __all__ = ["SGD", "AdaGrad", "Adam", "AdamW", "GradientDescent", "MomentumSGD", "Optimizer", "RMSprop", "schedules"]
 
 if not TYPE_CHECKING:  # A type checker would take every name to exist.
-    __getattr__ = hints.refusal(__name__, hints.OPTIMIZERS)
+    __getattr__ = hints.missing_attribute(__name__, hints.OPTIMIZERS)

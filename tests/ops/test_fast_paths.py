@@ -1,4 +1,4 @@
-"""Primitives that take a shorter way than their formulas must still agree with them everywhere."""
+"""Fused primitives and fast paths must agree with their plain formulas everywhere."""
 
 import numpy as np
 import pytest
@@ -46,7 +46,7 @@ def test_a_layer_that_is_applied_to_one_row_twice_is_right_to_third_order():
 @pytest.mark.parametrize("count", [0, 3, 16, 20, 32])
 @pytest.mark.parametrize("is_direct", [False, True])
 def test_a_few_rows_times_a_large_matrix(order, count, is_direct, monkeypatch):
-    monkeypatch.setattr(blas, "_has_direct_kernels", lambda: is_direct)
+    monkeypatch.setattr(blas, "_has_small_matrix_kernels", lambda: is_direct)
     rows = np.array(np.arange(count * 400).reshape(count, 400) % 7, np.float32, order=order)
     matrix = np.arange(40000, dtype=np.float32).reshape(400, 100) % 11
     np.testing.assert_array_equal((tl.Tensor(rows) @ np.array(matrix, order=order)).numpy(), rows @ matrix)
@@ -63,7 +63,7 @@ def test_a_reduction_of_many_rows_keeps_infinity_and_nan_to_their_own_lines(redu
     np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
 
 
-def test_a_large_maximum_sends_its_gradient_to_the_winners_in_any_layout():
+def test_a_large_maximum_sends_its_gradient_to_the_maxima_in_any_layout():
     x = np.asfortranarray(np.random.default_rng(0).normal(size=(40, 30, 4)))
     upstream = np.arange(1200.0).reshape(40, 30)
     gradient = tl.grad(lambda x: (x.max(-1) * upstream).sum())(x)
@@ -102,7 +102,7 @@ def test_quiet_arithmetic_leaves_the_error_state_as_it_was():
         assert set(np.geterr().values()) == {"raise"}
 
 
-def test_a_weight_that_waits_for_its_gradient_keeps_its_dtype():
+def test_a_deferred_weight_gradient_keeps_its_dtype():
     weight = tl.Tensor(np.ones((9, 9), np.float32), requires_grad=True)
     affine(tl.Tensor(np.ones((2, 9), np.float32)), weight, tl.Tensor(np.zeros(9))).sum().backward()
     np.testing.assert_array_equal(weight.grad.numpy(), np.full((9, 9), 2, np.float32), strict=True)
@@ -112,4 +112,4 @@ def test_a_weight_that_waits_for_its_gradient_keeps_its_dtype():
 def test_only_openblas_with_avx512_gets_blocks_of_rows(cores, monkeypatch):
     libraries = [{"user_api": "openmp"}, *[{"user_api": "blas", "architecture": core} for core in cores]]
     monkeypatch.setattr("threadpoolctl.threadpool_info", lambda: libraries)
-    assert blas._has_direct_kernels.__wrapped__() == (cores == ["SkylakeX"])
+    assert blas._has_small_matrix_kernels.__wrapped__() == (cores == ["SkylakeX"])
