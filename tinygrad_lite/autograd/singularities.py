@@ -22,6 +22,7 @@ from tinygrad_lite.ops import (
     rounding,
     shapes,
     trigonometry,
+    updates,
 )
 from tinygrad_lite.ops.checks import require, require_p
 from tinygrad_lite.ops.primitive import DeferredGradient, Primitive, Value
@@ -52,6 +53,7 @@ _ROUTING = {
         reductions.mean_p,
     ),
     *(indexing.slice_p, indexing.gather, indexing.slice_scatter, indexing.scatter_add),
+    *(updates.update_set, updates.update_add),
 }
 _SELECTING = {arithmetic.select, arithmetic.discard}
 _STEPPED = {rounding.sign, rounding.floor, rounding.ceil, rounding.trunc, rounding.rint, rounding.floor_divide}

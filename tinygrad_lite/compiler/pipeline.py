@@ -15,6 +15,7 @@ from tinygrad_lite.compiler.parallel.sharing import divisions, share
 from tinygrad_lite.compiler.parallel.strands import stranded
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.passes.fusion import fuse
+from tinygrad_lite.compiler.passes.in_place import update_in_place
 from tinygrad_lite.compiler.passes.scheduling import tile_all
 from tinygrad_lite.compiler.runtime.program import Program
 
@@ -38,6 +39,7 @@ def compile_graph(graph: Graph, streamed: int = 0) -> Program:
 def arrange(graph: Graph, processor: Target, streamed: int = 0) -> tuple[list[Step[Tiled]], list[Slot]]:
     """Every pass before code generation: the steps of a graph's program, and the arrays that it takes."""
     steps, slots = lower(graph, processor, streamed)
+    steps = update_in_place(steps)  # Before fusion, which would hide the copies within other kernels.
     steps = fuse(steps)
     if graph.updates or not streamed:  # Otherwise each thread will take whole batches.
         steps = stranded(steps, processor)

@@ -13,6 +13,12 @@ class Tuning:
     # The C library works a lane at a time, so on more elements NumPy's vector loops are quicker.
     largest_for_c_library: int = 256
 
+    # Updates in place.
+    # Up to this fraction of an array is saved or logged to spare a copy of it. Each element takes several accesses.
+    largest_saved_fraction: float = 0.25
+    # A scatter that fills less of its array than this is added in place. A denser one is quicker to add as a whole.
+    sparse_fraction: float = 0.125
+
     # The cost of a kernel on one core.
     # Calling a kernel and loading its addresses.
     call_cycles: int = 30

@@ -14,8 +14,9 @@ import numpy as np
 from tinygrad_lite.compiler.ir.graph import ROW, Node
 from tinygrad_lite.export.terms import Term, apply, checked, constant, reshape, result
 from tinygrad_lite.ops.convolution import Padding
-from tinygrad_lite.ops.indexing import Key
+from tinygrad_lite.ops.indexing import Key, index_shape
 from tinygrad_lite.ops.primitive import PRIMITIVES, Primitive, Shape
+from tinygrad_lite.ops.shapes import shape_only
 
 type Rule = Callable[..., Term]
 CONSTANT = Primitive("constant", lambda value: value, listed=False)
@@ -120,12 +121,15 @@ def _bounds(entry: slice, extent: int) -> tuple[int, int, int]:
     return start if entry.start is None else entry.start, stop if entry.stop is None else entry.stop, step
 
 
-def _slice(node: Node, x: Term, key: Key) -> Term:
-    shape = node.operands[0].shape
+def _sliced(x: Term, shape: Shape, key: Key) -> Term:
     if slices := _slices(key, len(shape)):
         starts, stops, steps = zip(*[_bounds(entry, shape[axis]) for axis, entry in slices.items()], strict=True)
         x = apply("Slice", x, starts, stops, list(slices), steps)
-    return x if all(entry is ... or isinstance(entry, slice) for entry in key) else reshape(x, node.shape)
+    return (
+        x
+        if all(entry is ... or isinstance(entry, slice) for entry in key)
+        else reshape(x, shape_only(shape)[key].shape)
+    )
 
 
 def _embed(node: Node, *values: Term, keys: Sequence[Key], shape: Shape) -> Term:
@@ -155,17 +159,16 @@ def _windows(node: Node, x: Term, length: int, axis: int) -> Term:
     return _transpose(node, picked, (*range(axis + 1), *range(axis + 2, len(node.shape)), axis + 1))
 
 
-def _gather(node: Node, x: Term, *indices: Term) -> Term:
+def _gathered(x: Term, indices: Sequence[Term], picks: Shape) -> Term:
     if len(indices) == 1:
         return apply("Gather", x, *indices)
-    picks = np.broadcast_shapes(*[index.shape for index in node.operands[1:]])
     columns = [apply("Unsqueeze", apply("Expand", index, picks), [-1]) for index in indices]
     return apply("GatherND", x, apply("Concat", *columns, axis=-1))
 
 
 def _scatter_add(node: Node, values: Term, *indices: Term, shape: Shape) -> Term:
     """Adds to the rows of a matrix. Unlike ScatterND, which threads share, this is safe for repeated indices."""
-    picks, rest = np.broadcast_shapes(*[index.shape for index in node.operands[1:]]), shape[len(indices) :]
+    picks, rest = index_shape(node.operands[1:]), shape[len(indices) :]
     row = indices[0]
     for index, extent in zip(indices[1:], shape[1:], strict=False):
         row = apply("Add", apply("Mul", row, extent), index)
@@ -175,9 +178,26 @@ def _scatter_add(node: Node, values: Term, *indices: Term, shape: Shape) -> Term
     return reshape(apply("ScatterElements", zeros, rows, reshape(values, matrix), reduction="add"), shape)
 
 
-def _last_writer(node: Node, positions: Term, size: int) -> Term:
-    writers = apply("Range", 0, node.operands[0].size, 1)
-    return apply("ScatterElements", apply("Expand", -1, [size]), positions, writers, reduction="max")
+def _update_set(node: Node, x: Term, values: Term, *indices: Term, key: Key, axes: Shape) -> Term:
+    positions, values = _positions(node, indices, key, axes), reshape(values, [-1])
+    if indices:  # ONNX leaves open which of repeated indices wins, so each of them is given the value of the last.
+        numbers = apply("Range", 0, node.operands[1].size, 1)
+        last = apply("ScatterElements", apply("Expand", -1, [node.size]), positions, numbers, reduction="max")
+        values = apply("Gather", values, apply("Gather", last, positions))
+    return reshape(apply("ScatterElements", reshape(x, [-1]), positions, values), node.shape)
+
+
+def _update_add(node: Node, x: Term, values: Term, *indices: Term, key: Key, axes: Shape) -> Term:
+    positions, values = _positions(node, indices, key, axes), reshape(values, [-1])
+    return reshape(apply("ScatterElements", reshape(x, [-1]), positions, values, reduction="add"), node.shape)
+
+
+def _positions(update: Node, indices: Sequence[Term], key: Key, axes: Shape) -> Term:
+    """For each value of an update, its place in the flattened array."""
+    view = _sliced(reshape(apply("Range", 0, update.size, 1), update.shape), update.shape, key)
+    rest = [axis for axis in range(shape_only(update.shape)[key].ndim) if axis not in axes]
+    view = _transpose(update, view, (*axes, *rest))
+    return reshape(_gathered(view, indices, index_shape(update.operands[2:])) if indices else view, [-1])
 
 
 def _require(node: Node, x: Term, valid: Term, message: str, error: type[Exception]) -> Term:
@@ -221,7 +241,8 @@ _ARITHMETIC: dict[str, Rule] = {
     "argsort": _argsort,
     "embed": _embed,
     "scatter_add": _scatter_add,
-    "last_writer": _last_writer,
+    "update_set": _update_set,
+    "update_add": _update_add,
     "correlation": _convolution,
     "valid_correlation": _convolution,
 }
@@ -234,10 +255,10 @@ _OTHERS: dict[str, Rule] = {
     "reshape": lambda node, x, shape: reshape(x, node.shape),
     "transpose": _transpose,
     "broadcast_to": lambda node, x, shape: apply("Expand", x, node.shape),
-    "slice": _slice,
+    "slice": lambda node, x, key: _sliced(x, node.operands[0].shape, key),
     "windows": _windows,
     "concatenate": lambda node, *parts, axis: apply("Concat", *parts, axis=axis),
-    "gather": _gather,
+    "gather": lambda node, x, *indices: _gathered(x, indices, index_shape(node.operands[1:])),
     "require": _require,
 }
 ARITHMETIC = by_primitive(_ARITHMETIC)

@@ -21,7 +21,6 @@ _SHAPES: dict[Primitive, Callable[..., Shape]] = by_primitive(
         "prod": lambda x: x.shape[:-1],
         "det": lambda x: x.shape[:-2],
         "searchsorted": lambda ordered, values, side: values.shape,
-        "last_writer": lambda positions, size: (size,),
     }
 )
 

@@ -1,4 +1,4 @@
-"""Every form of NumPy indexing, from two primitives: `sliced` for views and `gather` for arrays of indices."""
+"""Every form of NumPy indexing, from two primitives: `slice_p` for views and `gather` for arrays of indices."""
 
 import math
 import operator
@@ -31,14 +31,21 @@ def _slice_scatter(*values: Value, keys: Sequence[Key], shape: Shape) -> Value:
 
 def _scatter_add(values: Value, *indices: Value, shape: Shape) -> Value:
     result = np.zeros(shape, values.dtype)
-    if len(indices) == 1 and len(shape) > 1 and as_array(values).size >= _MANY_ELEMENTS:
-        # NumPy's quick loop takes only single elements of a flat array, and is several times faster than that for rows.
-        rows, width = np.arange(shape[0])[indices[0]], math.prod(shape[1:])
-        places = rows[..., None] * width + np.arange(width)
-        np.add.at(result.ravel(), places.ravel(), np.broadcast_to(values, rows.shape + shape[1:]).ravel())
-    else:
-        np.add.at(result, indices, values)
+    add_at(result, indices, values)
     return result
+
+
+def add_at(array: Value, indices: tuple[Value, ...], values: Value) -> None:
+    """`np.add.at`, in less time."""
+    if not any(map(np.ndim, indices)):  # Nothing can repeat.
+        array[indices] += values
+    elif len(indices) == 1 < array.ndim and array.flags.c_contiguous and np.size(values) >= _MANY_ELEMENTS:
+        # NumPy's quick loop takes only single elements of a flat array, and is several times faster than that for rows.
+        rows, width = np.arange(len(array))[indices[0]], math.prod(array.shape[1:])
+        places = rows[..., None] * width + np.arange(width)
+        np.add.at(array.ravel(), places.ravel(), np.broadcast_to(values, rows.shape + array.shape[1:]).ravel())
+    else:
+        np.add.at(array, indices, values)
 
 
 def _assemble_slices(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
@@ -64,7 +71,7 @@ def _as_rows(part: DeferredGradient) -> list[Value]:
     if len(indices) == 1 == indices[0].ndim:
         return [part.value, *indices]
     if len({index.shape for index in indices}) > 1:
-        picks = np.broadcast_shapes(*[index.shape for index in indices])
+        picks = index_shape(indices)
         indices = [broadcast_to(index, picks) for index in indices]
     rows, rank = indices[0].size, indices[0].ndim
     return [reshape_p(each, shape=(rows, *each.shape[rank:])) for each in (part.value, *indices)]
@@ -94,17 +101,37 @@ def index(x: Value, key: Any) -> Value:
     entries = as_key(key)
     if is_basic(entries):
         return slice_p(x, key=entries)
-    view_key, axes, indices = _separate(entries, x.shape)
-    front = range(len(axes))
-    # Views that change nothing are skipped: their gradients would cost the size of `x`, however few are picked.
-    x = x if all(entry in (..., slice(None)) for entry in view_key) else slice_p(x, key=view_key)
-    picked = gather(x if axes == list(front) else moveaxis(x, axes, front), *indices)
-    advanced = [place for place, entry in enumerate(entries) if not _selects_a_range(entry)]
-    if advanced[-1] - advanced[0] >= len(advanced) or axes[0] == 0:
-        return picked
-    # Index arrays that stand side by side leave their axes in place. Otherwise these come first.
+    view_key, axes, indices = separate(entries, x.shape)
+    picked, start = select(x, indices, view_key, axes), position_of_picks(entries, axes)
     picks = range(max(entry.ndim for entry in indices))
-    return moveaxis(picked, picks, [axes[0] + axis for axis in picks])
+    return moveaxis(picked, picks, [start + axis for axis in picks]) if start else picked
+
+
+def select(x: Value, indices: Sequence[Value], key: Key, axes: Shape) -> Value:
+    """What `indices`, if there are any, pick along the `axes` of `x[key]`. Their own axes come first."""
+    view = view_for_indices(x, key, axes)
+    return gather(view, *indices) if indices else view
+
+
+def view_for_indices(x: Value, key: Key, axes: Shape) -> Value:
+    """`x[key]`, with `axes` moved to the front."""
+    # Views that change nothing are skipped: their gradients would cost the size of `x`, however few are picked.
+    x = x if all(entry in (..., slice(None)) for entry in key) else slice_p(x, key=key)
+    return x if axes == tuple(range(len(axes))) else moveaxis(x, axes, range(len(axes)))
+
+
+def position_of_picks(key: Key, axes: Shape) -> int:
+    """Where the axes of the index arrays are in `x[key]`: in their place if they stand side by side, and else first."""
+    advanced = [place for place, entry in enumerate(key) if not _selects_a_range(entry)]
+    return axes[0] if advanced[-1] - advanced[0] < len(advanced) else 0
+
+
+def index_shape(indices: Sequence[Value]) -> Shape:
+    """The shape that index arrays broadcast to."""
+    try:
+        return tuple(np.broadcast_shapes(*[index.shape for index in indices]))
+    except ValueError as error:
+        raise IndexError(f"The index arrays do not broadcast together: {error}") from None
 
 
 def as_key(key: Any) -> Key:
@@ -140,7 +167,7 @@ def _as_entry(entry: Any) -> Any:
     return array
 
 
-def _separate(key: Key, shape: Shape) -> tuple[Key, list[int], list[Value]]:
+def separate(key: Key, shape: Shape) -> tuple[Key, Shape, list[Value]]:
     """Split a key into a view, the axes of that view that arrays pick from, and those arrays."""
     spare = len(shape) - sum(map(_axes_used, key))
     if spare < 0:
@@ -158,7 +185,7 @@ def _separate(key: Key, shape: Shape) -> tuple[Key, list[int], list[Value]]:
         axes += range(len(view), len(view) + len(arrays))
         view += [slice(None) if _axes_used(entry) else None] * len(arrays)
         indices += arrays
-    return (*view, ...), axes, indices
+    return (*view, ...), tuple(axes), indices
 
 
 def _axes_used(entry: Any) -> int:

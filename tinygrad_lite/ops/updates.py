@@ -1,23 +1,65 @@
-"""`x.at[key].set(value)` and `x.at[key].add(value)`: assignment that returns a new array."""
+"""`x.at[key].set(value)` and `x.at[key].add(value)`: assignment that returns a new array.
+
+Both primitives take `(x, values, *indices, key, axes)`. They write to the view `x[key]`, along whose `axes` the
+`indices` pick, if there are any. The indices have at most one axis, which gives the writes an order. The values have
+the shape of what `select` would read.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lite.ops.arithmetic import astype, where
-from tinygrad_lite.ops.indexing import as_key, gather, index, is_basic, scatter_add, slice_scatter
+from tinygrad_lite.ops.indexing import (
+    Key,
+    add_at,
+    as_key,
+    gather,
+    index_shape,
+    is_basic,
+    position_of_picks,
+    select,
+    separate,
+    view_for_indices,
+)
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array
-from tinygrad_lite.ops.shapes import broadcast_to, ravel, reshape, shape_only
+from tinygrad_lite.ops.shapes import broadcast_to, moveaxis, reshape, shape_only
 
 
-def _last_writer(positions: Value, size: int) -> Value:
-    writers = np.full(size, -1)
-    writers[positions] = np.arange(positions.size)
-    return writers
+def _set(x: Value, values: Value, *indices: Value, key: Key, axes: Shape) -> Value:
+    result = np.array(x)
+    view_for_indices(result, key, axes)[indices] = values
+    return result
 
 
-# For each of `size` elements, the last place in `positions` that names it, or -1.
-last_writer = Primitive("last_writer", _last_writer)
+def _add(x: Value, values: Value, *indices: Value, key: Key, axes: Shape) -> Value:
+    result = np.array(x)
+    add_at(view_for_indices(result, key, axes), indices, values)
+    return result
+
+
+def _set_vjp_x(g: Value, y: Value, x: Value, values: Value, *indices: Value, key: Key, axes: Shape) -> Value:
+    return update_set(g, np.broadcast_to(g.dtype.type(0), values.shape), *indices, key=key, axes=axes)
+
+
+def _set_vjp_values(g: Value, y: Value, x: Value, values: Value, *indices: Value, key: Key, axes: Shape) -> Value:
+    selected, picks = select(g, indices, key, axes), index_shape(indices)
+    if not picks:
+        return selected
+    # Of repeated indices only the last has an effect. Writing their numbers in the same way shows which that is.
+    extents, numbers = view_for_indices(shape_only(x.shape), key, axes).shape[: len(axes)], np.arange(picks[0])
+    writers = update_set(np.broadcast_to(0, extents), numbers, *indices, key=(...,), axes=tuple(range(len(axes))))
+    is_last = gather(writers, *indices) == numbers
+    return where(reshape(is_last, picks + (1,) * (selected.ndim - 1)), selected, g.dtype.type(0))
+
+
+update_set: Primitive = Primitive("update_set", _set, _set_vjp_x, _set_vjp_values)
+update_add = Primitive(
+    "update_add",
+    _add,
+    lambda g, y, x, values, *indices, key, axes: g,
+    lambda g, y, x, values, *indices, key, axes: select(g, indices, key, axes),
+)
 
 
 class Updater:
@@ -32,41 +74,42 @@ class Updater:
 
     def set(self, value: Value) -> Value:
         """A copy with `value` at the key. Of repeated indices the last one wins, as in NumPy."""
-        x = self._array
-        if (simple := self._mask_and_values(value)) is not None:
-            return where(*simple, x)
-        positions, values = self._positions_and_values(value)
-        if positions.size == 0:
-            return +x
-        writers = reshape(last_writer(positions, size=x.size), x.shape)
-        return where(writers >= 0, gather(values, writers), x)
+        if (masked := self._mask_and_values(value)) is not None:
+            return where(*masked, self._array)
+        return self._updated(update_set, value)
 
     def add(self, value: Value) -> Value:
         """A copy with `value` added at the key. Repeated indices all count, as in `np.add.at`."""
-        x = self._array
-        if (simple := self._mask_and_values(value)) is not None:
-            return x + where(*simple, x.dtype.type(0))
-        positions, values = self._positions_and_values(value)
-        return x + reshape(scatter_add(values, positions, shape=(x.size,)), x.shape)
+        if (masked := self._mask_and_values(value)) is not None:
+            return self._array + where(*masked, self._array.dtype.type(0))
+        return self._updated(update_add, value)
 
     def _mask_and_values(self, value: Value) -> tuple[Value, Value] | None:
-        """The update as a mask, where it needs no positions. So a mask that is computed can still be compiled."""
+        """The operands of `where`, if the key is a mask and all its places get the same value. That can be compiled."""
         shape, key = self._array.shape, self._key
-        if is_basic(key):
-            mask = np.zeros(shape, bool)
-            mask[key] = True
-            return mask, slice_scatter(self._fitted(value, shape_only(shape)[key].shape), keys=(key,), shape=shape)
         is_mask = len(key) == 2 and getattr(key[0], "dtype", None) == np.bool_
         if is_mask and key[0].shape == shape[: key[0].ndim] and as_array(value).ndim <= len(shape) - key[0].ndim:
             rest = shape[key[0].ndim :]
-            return reshape(key[0], key[0].shape + (1,) * len(rest)), self._fitted(value, rest)
+            return reshape(key[0], key[0].shape + (1,) * len(rest)), self._conformed(value, rest)
         return None
 
-    def _positions_and_values(self, value: Value) -> tuple[Value, Value]:
-        positions = index(np.arange(self._array.size).reshape(self._array.shape), self._key)
-        return ravel(positions), ravel(self._fitted(value, positions.shape))
+    def _updated(self, primitive: Primitive, value: Value) -> Value:
+        x = self._array
+        if is_basic(self._key):
+            return primitive(x, self._conformed(value, shape_only(x.shape)[self._key].shape), key=self._key, axes=())
+        key, axes, indices = separate(self._key, x.shape)
+        picks, rest = index_shape(indices), view_for_indices(shape_only(x.shape), key, axes).shape[len(axes) :]
+        start = position_of_picks(self._key, axes)
+        values = self._conformed(value, rest[:start] + picks + rest[start:])
+        if start and picks:
+            values = moveaxis(values, range(start, start + len(picks)), range(len(picks)))
+        if len(picks) > 1:
+            indices = [broadcast_to(index, picks).ravel() for index in indices]
+            values = reshape(values, indices[0].shape + rest)
+        return primitive(x, values, *indices, key=key, axes=axes)
 
-    def _fitted(self, value: Value, shape: Shape) -> Value:
+    def _conformed(self, value: Value, shape: Shape) -> Value:
+        """`value` in the array's dtype, broadcast to a shape as NumPy's assignment would."""
         value, dtype = as_array(value), self._array.dtype
         if value.dtype.kind == "f" and dtype.kind != "f":
             raise TypeError(f"Putting {value.dtype} values into {dtype} would round them. Convert one with .astype().")

@@ -84,6 +84,8 @@ class Walker:
             return self._fixed[each.argument] if is_fixed else self._load(each.argument, cursor, lanes, offset)
         if each.operation == "prefetch":
             return self.builder.prefetch(self._locate(each.argument, cursor, lanes, offset)[0])
+        if each.operation == "address":
+            return self._address(each.argument, cursor, lanes, offset)
         value = self.builder.splat(operands[0], lanes.width)
         if each.operation == "accumulate":
             earlier = self._load(each.argument, cursor, lanes, offset)
@@ -97,6 +99,16 @@ class Walker:
         if offsets is None and access.strides[lanes.axis] == 0:
             return self.builder.load(pointer, access.buffer.dtype, 1, 1)
         return self.builder.load(pointer, access.buffer.dtype, lanes.width, lanes.used, offsets)
+
+    def _address(self, access: Access, cursor: Cursor, lanes: Lanes, offset: Register | None) -> Register:
+        start = self.builder.value(f"ptrtoint ptr {cursor[access]} to i64", INT64, 1)
+        steps = [lane * access.strides[lanes.axis] for lane in range(lanes.width)]
+        elements = constants(steps, INT64) if lanes.width > 1 else constant(0, INT64)
+        elements = elements if offset is None else elementwise.emit(self.builder, "add", INT64, elements, offset)
+        distances = elementwise.emit(
+            self.builder, "multiply", INT64, elements, constant(access.buffer.dtype.itemsize, INT64)
+        )
+        return elementwise.emit(self.builder, "add", INT64, start, distances)
 
     def _locate(
         self, access: Access, cursor: Cursor, lanes: Lanes, offset: Register | None

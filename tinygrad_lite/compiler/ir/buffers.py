@@ -17,6 +17,7 @@ class Buffer:
     One that `is_zeroed` is not reused, and holds zeros wherever no step writes.
     One with several `copies` is private: each shard of a parallel region has its own.
     One that `is_upcoming` is the slot's array for the next batch, if that is known, and else the one for this batch.
+    A slot that is written before the program's last check has an `undo_log`, each of whose buffers `is_log`.
     """
 
     size: int
@@ -26,10 +27,25 @@ class Buffer:
     is_zeroed: bool = False
     copies: int = 1
     is_upcoming: bool = False
+    undo_log: UndoLog | None = None
+    is_log: bool = False
 
     @property
     def bytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_external(self) -> bool:
+        """Whether Python may read it once the program has ended or raised."""
+        return self.slot is not None or self.is_log
+
+
+class UndoLog(NamedTuple):
+    """The addresses and old values of the elements that a run has overwritten so far, in order, and their number."""
+
+    length: Buffer
+    addresses: Buffer
+    values: Buffer
 
 
 class Access(NamedTuple):

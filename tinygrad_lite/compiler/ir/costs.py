@@ -78,12 +78,12 @@ def latency(code: Sequence[Instruction]) -> float:
 
 
 def collides(kernel: Kernel, axis: int) -> bool:
-    """Whether two steps along an axis may add to the same element."""
-    sums = [each for each in kernel.body if each.operation == "accumulate"]
+    """Whether two steps along an axis may write to the same element."""
+    writes = [each for each in kernel.body if each.may_collide]
     return any(
         each.argument.strides[axis] == 0
         or (each.computed_offset is not None and variation(kernel.body, axis)[each.computed_offset])
-        for each in sums
+        for each in writes
     )
 
 

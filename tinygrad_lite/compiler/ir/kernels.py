@@ -10,7 +10,7 @@ from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.ops.primitive import Shape
 
-READS = ("load", "prefetch")
+READS = ("load", "prefetch", "address")
 WRITES = ("store", "accumulate")
 _ON_MEMORY = frozenset(READS + WRITES)
 
@@ -18,9 +18,9 @@ _ON_MEMORY = frozenset(READS + WRITES)
 class Instruction(NamedTuple):
     """One operation on single elements. `operands` are the places of earlier instructions.
 
-    Beside the elementwise primitives there are "literal", "load", "store", "accumulate" (add to memory), "prefetch"
-    and "reduced" (the result of the kernel's reduction). Those that touch memory may have one more operand: a computed
-    offset.
+    Beside the elementwise primitives there are "literal", "load", "store", "accumulate" (add to memory), "prefetch",
+    "address" (where an element is) and "reduced" (the result of the kernel's reduction). Those that touch memory may
+    have one more operand: a computed offset.
     """
 
     operation: str
@@ -36,6 +36,11 @@ class Instruction(NamedTuple):
     def computed_offset(self) -> int | None:
         expected = 1 if self.operation in WRITES else 0
         return self.operands[-1] if self.touches_memory and len(self.operands) > expected else None
+
+    @property
+    def may_collide(self) -> bool:
+        """Whether it may write one element at several points of its kernel, whose order must then be kept."""
+        return self.operation == "accumulate" or (self.operation == "store" and self.computed_offset is not None)
 
 
 class Axis(NamedTuple):

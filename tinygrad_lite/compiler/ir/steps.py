@@ -3,7 +3,7 @@
 `Work` is `Kernel` up to the tiling pass, and `Tiled` from there on.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -36,6 +36,11 @@ class HostCall:
     @property
     def writes(self) -> list[Buffer]:
         return [(self.result or self.operands[0]).buffer]
+
+    def with_accesses(self, function: Callable[[Access], Access]) -> HostCall:
+        """The call with `function` applied to each Access."""
+        result, passed = (access and function(access) for access in (self.result, self.passed))
+        return HostCall(self.node, tuple(map(function, self.operands)), result, passed)
 
     def __str__(self) -> str:
         return "check" if self.result is None else f"NumPy {list(self.node.shape)}: {self.node.primitive}"

@@ -1,4 +1,4 @@
-"""Lowers gathers and scatters to loads and stores at computed offsets."""
+"""Lowers gathers, scatters and updates to loads and stores at computed offsets."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +8,15 @@ import numpy as np
 from tinygrad_lite.compiler.ir.buffers import Access, dense
 from tinygrad_lite.compiler.ir.graph import INPUT, Node
 from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, fill, literal
+from tinygrad_lite.compiler.ir.layouts import viewed
 from tinygrad_lite.compiler.lower.builder import StepBuilder
 from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import require_p
+from tinygrad_lite.ops.indexing import Key, index_shape, slice_p, view_for_indices
 from tinygrad_lite.ops.primitive import Shape
+from tinygrad_lite.ops.shapes import shape_only
+from tinygrad_lite.ops.updates import update_set
 
 _INDEX = np.dtype(np.int64)
 # The bytes of a table that no longer fits in a core's own caches.
@@ -34,13 +38,32 @@ def lower_scatter_add(builder: StepBuilder, node: Node, values: Node, *indices: 
     """Zeros, to which the values are added one after another."""
     result = dense(shape, node.dtype)
     builder.run(fill(shape, result))
-    loops = np.broadcast_shapes(*[index.shape for index in indices]) + shape[len(indices) :]
-    code: list[Instruction] = []
-    offset, target = indexed(code, result, _broadcast_all(builder, indices))
-    code.append(Instruction("load", node.dtype, (), builder.broadcast(values, loops)))
-    code.append(Instruction("accumulate", node.dtype, (len(code) - 1, *offset), target))
-    builder.run(Kernel(loops, tuple(code)))
+    _scatter(builder, "accumulate", result, shape, values, indices)
     return result
+
+
+def lower_update(
+    builder: StepBuilder, node: Node, x: Node, values: Node, *indices: Node, key: Key, axes: Shape
+) -> Access:
+    """A copy of the whole array, and then the write. `passes.in_place` removes the copy if it can."""
+    result = builder.copied(x.shape, builder.place(x))
+    if values.size and (view := viewed(result, x.shape, slice_p, {"key": key})):
+        order = [*axes, *[axis for axis in range(len(view.strides)) if axis not in axes]]
+        shape = view_for_indices(shape_only(x.shape), key, axes).shape
+        operation = "store" if node.primitive is update_set else "accumulate"
+        _scatter(builder, operation, view.with_strides(view.strides[axis] for axis in order), shape, values, indices)
+    return result
+
+
+def _scatter(
+    builder: StepBuilder, operation: str, array: Access, shape: Shape, values: Node, indices: Sequence[Node]
+) -> None:
+    """Write values to what indices select along the first axes of an array, or to all of it if there are none."""
+    loops, code = index_shape(indices) + shape[len(indices) :], list[Instruction]()
+    offset, target = indexed(code, array, _broadcast_all(builder, indices)) if indices else ((), array)
+    code.append(Instruction("load", values.dtype, (), builder.broadcast(values, loops)))
+    code.append(Instruction(operation, values.dtype, (len(code) - 1, *offset), target))
+    builder.run(Kernel(loops, tuple(code)))
 
 
 def indexed(code: list[Instruction], array: Access, indices: Sequence[Access]) -> tuple[tuple[int], Access]:
@@ -62,8 +85,7 @@ def indexed(code: list[Instruction], array: Access, indices: Sequence[Access]) -
 
 
 def _broadcast_all(builder: StepBuilder, indices: Sequence[Node]) -> list[Access]:
-    shape = np.broadcast_shapes(*[index.shape for index in indices])
-    return [builder.broadcast(index, shape) for index in indices]
+    return [builder.broadcast(index, index_shape(indices)) for index in indices]
 
 
 def _as_given(index: Node) -> Node:

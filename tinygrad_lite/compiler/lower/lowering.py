@@ -18,7 +18,7 @@ from tinygrad_lite.compiler.lower.builder import Rule, StepBuilder
 from tinygrad_lite.compiler.lower.checks import lower_require
 from tinygrad_lite.compiler.lower.convolution import lower_correlation
 from tinygrad_lite.compiler.lower.elementwise import lower_elementwise, lower_reduction
-from tinygrad_lite.compiler.lower.indexing import lower_gather, lower_scatter_add
+from tinygrad_lite.compiler.lower.indexing import lower_gather, lower_scatter_add, lower_update
 from tinygrad_lite.compiler.lower.matmul import lower_matmul
 from tinygrad_lite.compiler.lower.subnormals import needing_subnormals
 from tinygrad_lite.ops.checks import require_p
@@ -27,11 +27,13 @@ from tinygrad_lite.ops.indexing import gather, scatter_add, slice_scatter
 from tinygrad_lite.ops.primitive import Primitive
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.shapes import concatenate_p
+from tinygrad_lite.ops.updates import update_add, update_set
 
 _RULES_FOR_ANY_DTYPE: dict[Primitive, Rule] = {
     require_p: lower_require,
     concatenate_p: lower_concatenate,
     gather: lower_gather,
+    update_set: lower_update,
 }
 # These add or multiply, which kernels do not do on booleans or float16.
 _RULES: dict[Primitive, Rule] = _RULES_FOR_ANY_DTYPE | {
@@ -39,6 +41,7 @@ _RULES: dict[Primitive, Rule] = _RULES_FOR_ANY_DTYPE | {
     valid_correlation: lower_correlation,
     slice_scatter: lower_slice_scatter,
     scatter_add: lower_scatter_add,
+    update_add: lower_update,
 }
 
 
@@ -79,6 +82,7 @@ class Lowering(StepBuilder):
 
     def overwrite(self, changes: Sequence[tuple[Access, Node]]) -> None:
         """Put values in places, all at once: one that lives in such a place, as in a swap, is saved first."""
+        changes = [(target, value) for target, value in changes if target != self.place(value)]
         targets = {target.buffer for target, _ in changes if not target.loop_stride}
         sources = [self.place(value) for _, value in changes]
         sources = [

@@ -56,7 +56,7 @@ def _shared(steps: list[Step[Tiled]], division: Division) -> tuple[list[Step[Til
 def _divided(tiled: Tiled, division: Division) -> tuple[Tiled, float]:
     kernel = tiled.kernel
     axes = [axis for axis in range(len(kernel.shape)) if tiled.strips(axis) > 1 and not collides(kernel, axis)]
-    if any(each.operation == "accumulate" and each.computed_offset is not None for each in kernel.body):
+    if any(each.may_collide and each.computed_offset is not None for each in kernel.body):
         axes = []  # Threads could split only the rows of a scatter, and would fight over the few that come up often.
     cycles = {axis: _cycles_on_two(tiled, axis, division) for axis in (None, *axes)}
     axis = min(cycles, key=cycles.__getitem__)

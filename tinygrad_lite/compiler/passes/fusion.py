@@ -1,16 +1,16 @@
 """Merges kernels that visit the same elements, so that values pass in registers and not through memory.
 
-This is what puts a bias and an activation, or an optimizer's whole update, into the epilogue of a matrix product.
+This is what puts a bias and an activation, or an optimizer's whole update, into the epilogue of a matmul.
 """
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.kernels import WRITES, Axis, Instruction, Kernel, needed_for
-from tinygrad_lite.compiler.ir.steps import HostCall, Region, Step
+from tinygrad_lite.compiler.ir.steps import Region, Step
+from tinygrad_lite.compiler.passes.liveness import changed
 
 LONGEST_BODY = 250
 
@@ -39,7 +39,7 @@ class _Group:
 
 
 def fuse(steps: list[Step]) -> list[Step]:
-    """Fewer steps with the same effect. The caller's arrays are written only after every step that may raise."""
+    """Fewer steps with the same effect."""
     steps = _merged(steps)
     return _without_dead_stores(steps, {buffer for step in steps for buffer in step.reads})
 
@@ -60,22 +60,27 @@ def _merged(steps: list[Step]) -> list[Step]:
 
 
 def dependencies(steps: list[Step]) -> list[set[int]]:
-    """For each step, the earlier ones that it must follow."""
+    """For each step, the earlier ones that it must follow.
+
+    Steps that may raise keep their order, so that errors come as in eager code. No external write moves past one.
+    """
     writers: dict[Buffer, list[int]] = defaultdict(list)
     readers: dict[Buffer, list[int]] = defaultdict(list)
-    may_raise = [number for number, step in enumerate(steps) if not isinstance(step, Kernel)]
-    previous = {later: earlier for earlier, later in itertools.pairwise(may_raise)}
+    barrier: list[int] = []  # The latest step that may raise, and the external writes since.
+    external: list[int] = []
     needs = []
     for number, step in enumerate(steps):
         touched = step.reads + [buffer for buffer in step.writes if not buffer.has_disjoint_writes]
         # The latest writer follows all earlier ones, except among the writers of pieces.
         earlier = {each for b in touched for each in (writers[b] if b.has_disjoint_writes else writers[b][-1:])}
-        if not isinstance(step, HostCall):
-            earlier.update(each for buffer in step.writes for each in readers[buffer])
-        if number in previous:
-            earlier.add(previous[number])  # Errors come in eager order.
-        if isinstance(step, Kernel) and any(buffer.slot is not None for buffer in step.writes):
-            earlier.update(may_raise[-1:])
+        for buffer in changed(step):
+            earlier.update(readers[buffer] if buffer.has_disjoint_writes else readers.pop(buffer, ()))
+        if not isinstance(step, Kernel):
+            earlier.update(barrier, external)
+            barrier, external = [number], []
+        elif any(buffer.is_external for buffer in step.writes):
+            earlier.update(barrier)
+            external.append(number)
         needs.append(earlier)
         for buffer in step.reads:
             readers[buffer].append(number)
@@ -121,7 +126,7 @@ def merge(first: Kernel, second: Kernel) -> Kernel | None:
         return None
     stores = {each.argument.start: each.argument for each in first.body if each.operation == "store"}
     loads = [each.argument for each in second.body if each.operation == "load" and each.argument.start in stores]
-    if not loads or any(each.operation == "accumulate" for each in code):
+    if not loads or any(each.may_collide for each in code):
         return None
     axes = _common_axes(first, stores[loads[0].start], second, loads[0])
     if axes is None:
@@ -185,7 +190,7 @@ def _joined(*bodies: tuple[Instruction, ...]) -> tuple[Instruction, ...]:
             each = each._replace(operands=tuple([places[operand] for operand in each.operands]))
             if each.operation == "store":
                 known[Instruction("load", each.dtype, (), each.argument)] = each.operands[0]
-            if each not in known:
+            if each not in known or each.operation == "store":
                 known[each] = len(code)
                 code.append(each)
             places.append(known[each])
@@ -217,6 +222,6 @@ def _without_dead_stores(steps: list[Step], read: set[Buffer]) -> list[Step]:
 
 def _pruned(kernel: Kernel, read: set[Buffer]) -> Kernel:
     def is_dead(each: Instruction) -> bool:
-        return each.operation in WRITES and each.argument.buffer not in read and each.argument.buffer.slot is None
+        return each.operation in WRITES and each.argument.buffer not in read and not each.argument.buffer.is_external
 
     return replace(kernel, body=needed_for(kernel.body, [n for n, each in enumerate(kernel.body) if not is_dead(each)]))

@@ -139,8 +139,21 @@ class Executor:
         self._is_tidy = False
 
     def _finish(self) -> None:
-        while position := self._drive(self._words):
-            self._call_numpy(position)
+        try:
+            while position := self._drive(self._words):
+                self._call_numpy(position)
+        except BaseException:
+            self._roll_back()
+            raise
+
+    def _roll_back(self) -> None:
+        """Put back the elements of slots that this run has overwritten, the latest first."""
+        arena, offsets = self.bound[None], self.program.offsets
+        for slot, log in {b.slot: b.undo_log for step in self.program.steps for b in step.writes if b.undo_log}.items():
+            length, addresses, values = (np.frombuffer(arena, b.dtype, b.size, offsets[b][0]) for b in log)
+            array, count = self.bound[slot].ravel("K"), length[0]
+            array[(addresses[:count][::-1] - array.ctypes.data) // array.itemsize] = values[:count][::-1]
+            length[0] = 0
 
     def _reset(self) -> None:
         self._words[:] = [threads.POOL, *self._commands.words[1:]]

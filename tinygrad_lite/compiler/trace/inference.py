@@ -13,11 +13,12 @@ from tinygrad_lite.ops import logic
 from tinygrad_lite.ops.arithmetic import cast, select
 from tinygrad_lite.ops.checks import require_p
 from tinygrad_lite.ops.convolution import output_extents, valid_correlation
-from tinygrad_lite.ops.indexing import gather, scatter_add, slice_scatter
+from tinygrad_lite.ops.indexing import gather, index_shape, scatter_add, slice_scatter
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import max_p, min_p, sum_p
 from tinygrad_lite.ops.shapes import concatenate_p, shape_only
+from tinygrad_lite.ops.updates import update_add, update_set
 
 type Type = tuple[Shape, DType]
 _BOOL = np.dtype(bool)
@@ -100,14 +101,6 @@ def _concatenate(*arrays: Symbolic, axis: int) -> Type:
     return (*first.shape[:axis], sum(array.shape[axis] for array in arrays), *first.shape[axis + 1 :]), first.dtype
 
 
-def _gather(x: Symbolic, *indices: Symbolic) -> Type:
-    try:
-        picks = np.broadcast_shapes(*[index.shape for index in indices])
-    except ValueError as error:
-        raise IndexError(f"The index arrays do not broadcast together: {error}") from None
-    return picks + x.shape[len(indices) :], x.dtype
-
-
 def _valid_correlation(x: Symbolic, kernel: Symbolic, stride: Shape, dilation: Shape) -> Type:
     return (*x.shape[:2], kernel.shape[1], *output_extents(x.shape[3:], kernel.shape[3:], stride, dilation)), x.dtype
 
@@ -122,9 +115,10 @@ _RULES: dict[Primitive, Callable[..., Type]] = {
     min_p: _reduction(np.minimum),
     matmul_p: _matmul,
     concatenate_p: _concatenate,
-    gather: _gather,
+    gather: lambda x, *indices: (index_shape(indices) + x.shape[len(indices) :], x.dtype),
     slice_scatter: lambda *values, keys, shape: (shape, values[0].dtype),
     scatter_add: lambda values, *indices, shape: (shape, values.dtype),
+    **dict.fromkeys([update_set, update_add], _unchanged),
     valid_correlation: _valid_correlation,
     ROW: lambda stack, counter: (stack.shape[1:], stack.dtype),
     STACK: lambda value, length: ((length, *value.shape), value.dtype),

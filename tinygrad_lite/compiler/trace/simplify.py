@@ -15,13 +15,15 @@ from tinygrad_lite.compiler.ir.graph import LITERAL, ROW, STACK, TOTAL, DType, N
 from tinygrad_lite.compiler.ir.operations import is_native
 from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
+from tinygrad_lite.compiler.trace.updates import add_as_updates
 from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, square
 from tinygrad_lite.ops.convolution import valid_correlation
-from tinygrad_lite.ops.indexing import gather, scatter_add, slice_p, slice_scatter
+from tinygrad_lite.ops.indexing import gather, scatter_add, slice_p, slice_scatter, view_for_indices
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import sum_p
 from tinygrad_lite.ops.shapes import broadcast_p, concatenate_p, reshape_p, shape_only, transpose_p
+from tinygrad_lite.ops.updates import update_add, update_set
 
 # A product with a longer inner axis is added up in blocks of this length, to keep float32 rounding small.
 PRODUCT_BLOCK = 4096
@@ -38,6 +40,9 @@ def prepared(primitive: Primitive, operands: list[Symbolic], options: dict[str, 
     if primitive in (gather, scatter_add) and all(index.size for index in operands[1:]):
         shape = options.get("shape", operands[0].shape)
         return [operands[0], *map(gathers.checked, operands[1:], shape)]
+    if primitive in (update_set, update_add) and all(index.size for index in operands[2:]):
+        shape = view_for_indices(shape_only(operands[0].shape), **options).shape
+        return [*operands[:2], *map(gathers.checked, operands[2:], shape)]
     return operands
 
 
@@ -166,6 +171,7 @@ def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
 
 _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
     cast: _cast,
+    add: add_as_updates,
     multiply: _multiply,
     maximum: _maximum,
     square: lambda x: x * x,
