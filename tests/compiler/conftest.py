@@ -2,7 +2,9 @@ import platform
 
 import pytest
 
+from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.ir import target
+from tinygrad_lite.compiler.ir.steps import walk
 
 SUBSETS = {"avx2": ("haswell", "+avx2,+fma"), "baseline": ("x86-64", "")}
 
@@ -15,3 +17,10 @@ def processor(request, monkeypatch):
         if not host.is_x86 or not set(features.split(",")) <= {"", *host.features.split(",")}:
             pytest.skip(f"{platform.machine()} cannot run {request.param} code")
         monkeypatch.setattr(target, "host", lambda: target.Target(host.triple, cpu, features))
+
+
+@pytest.fixture
+def compiled_steps(monkeypatch):
+    """A function that lists the steps, at any depth, of all programs that the test has compiled."""
+    monkeypatch.setattr(pipeline, "_programs", type(pipeline._programs)())
+    return lambda: [step for program in pipeline._programs.values() for step in walk(program.steps)]

@@ -136,6 +136,15 @@ def trained(seed, compile):
     return [np.array(history["loss"]), predictions, *model.state_dict().values()]
 
 
+def fitted(make, x, y, batch_size, compile):
+    """The state of a new model in float64 after two epochs."""
+    tl.seed(0)
+    model = make().astype(np.float64)
+    options = {"batch_size": batch_size, "epochs": 2, "verbose": False, "compile": compile}
+    tl.fit(model, x, y, loss=losses.cross_entropy, optimizer=optim.MomentumSGD(model.parameters()), **options)
+    return np.concatenate(list(model.state_dict().values()), axis=None)
+
+
 def check_model(seed):
     with on_threads(1):
         alone = trained(seed, compile=True)

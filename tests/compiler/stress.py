@@ -12,9 +12,7 @@ from tinygrad_lite.compiler.codegen import reductions
 from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.steps import walk
 from tinygrad_lite.compiler.lower import indexing
-from tinygrad_lite.compiler.parallel import sharing, strands, sums
 from tinygrad_lite.compiler.passes import memory
-from tinygrad_lite.compiler.runtime import executor
 from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.jit import executable
@@ -29,7 +27,7 @@ def tune(monkeypatch, **constants):
 
 
 def treat_as_large(monkeypatch, cores=2):
-    """Share, strand, pack, interleave and add up in blocks at any size."""
+    """Shard, pack, interleave and add up in blocks at any size."""
     monkeypatch.setattr(pipeline, "_programs", type(pipeline._programs)())
     processor = target.host()._replace(cores=cores)
     for module, name, value in [
@@ -37,20 +35,13 @@ def treat_as_large(monkeypatch, cores=2):
         (reductions, "LARGE_FACTOR", 0),
         (indexing, "LARGE_TABLE", 0),
         (gathers, "FEWEST_PICKS_A_ROW", 0),
-        (executor, "_WORTH_DIVIDING", 0),
-        (sharing, "_HANDOVER", 0),
-        (sharing, "_CROSSING", 0),
-        (sharing, "_SMALLEST_PART", 1),
-        (strands, "FEWEST_ROWS", 1),
-        (strands, "FEWEST_CYCLES", 1),
-        (strands, "_WORTH_A_HANDOVER", 0),
-        (strands, "_SMALLEST_START", 4),
-        (sums, "LONGEST_PLAIN_SUM", 6),
-        (sums, "_SMALLEST_BLOCK", 20),
     ]:
         monkeypatch.setattr(module, name, value)
     tune(monkeypatch, panel_cache_bytes=16, panel_reuse=2, smallest_transposed=4)
     tune(monkeypatch, interleave_cycles=0, interleave_latency=8)
+    tune(monkeypatch, fork_join_cycles=0, transfer_cycles_per_byte=1e-6, barrier_cycles=0.03)
+    tune(monkeypatch, shard_cycles=1, batch_thread_cycles=1e-3, worksharing_thread_cycles=1, divisible_fraction=0.1)
+    tune(monkeypatch, loop_shard_rows=1, region_start_points=4, longest_sum=6, longest_dot=12)
 
 
 def fence(monkeypatch, at_end):
@@ -61,7 +52,7 @@ def fence(monkeypatch, at_end):
     def pages(size):
         return math.ceil(size / PAGE) * PAGE
 
-    def plan(steps, divisions):
+    def plan(steps):
         buffers = {b: None for step in walk(steps) for b in step.reads + step.writes if b.slot is None}
         offsets, fences = {}, [0]
         for buffer in buffers:

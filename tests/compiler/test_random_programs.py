@@ -15,8 +15,8 @@ COUNT, AT_ONCE = int(os.environ.get("TINYGRAD_LITE_PROGRAMS", 240)), 10
 def test_compiled_equals_eager(first, monkeypatch):
     kind = first // AT_ONCE
     if kind % 2:
-        stress.treat_as_large(monkeypatch, cores=4 if kind % 8 > 4 else 2)
-    if kind % 4 == 3:  # Only these can be cut into strands.
+        stress.treat_as_large(monkeypatch, cores=[2, 4, 3, 2, 6, 16, 1, 8, 5, 12][kind // 2 % 10])
+    if kind % 4 == 3:  # Parallel regions need extents with common divisors.
         monkeypatch.setattr(programs, "EXTENTS", [1, 2, 4, 4, 6, 8, 12, 16, 34, 68])
     if kind % 3 and sys.platform != "win32":
         stress.fence(monkeypatch, at_end=kind % 3 == 1)

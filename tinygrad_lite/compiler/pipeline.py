@@ -11,12 +11,10 @@ from tinygrad_lite.compiler.ir.steps import Step, walk
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.lower.control import lower
-from tinygrad_lite.compiler.parallel.sharing import divisions, share
-from tinygrad_lite.compiler.parallel.strands import stranded
+from tinygrad_lite.compiler.parallel.partitioner import partition
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.passes.fusion import fuse
 from tinygrad_lite.compiler.passes.in_place import update_in_place
-from tinygrad_lite.compiler.passes.scheduling import tile_all
 from tinygrad_lite.compiler.runtime.program import Program
 
 CACHED_PROGRAMS = 128
@@ -41,14 +39,12 @@ def arrange(graph: Graph, processor: Target, streamed: int = 0) -> tuple[list[St
     steps, slots = lower(graph, processor, streamed)
     steps = update_in_place(steps)  # Before fusion, which would hide the copies within other kernels.
     steps = fuse(steps)
-    if graph.updates or not streamed:  # Otherwise each thread will take whole batches.
-        steps = stranded(steps, processor)
-    return share(tile_all(steps, processor)), slots
+    return partition(steps, processor, has_independent_batches=bool(streamed and not graph.updates)), slots
 
 
 def _compiled(graph: Graph, processor: Target, streamed: int) -> Program:
     steps, slots = arrange(graph, processor, streamed)
-    offsets, arena_bytes = memory.plan(steps, divisions(steps))
+    offsets, arena_bytes = memory.plan(steps)
     kernels = [step for step in walk(steps) if isinstance(step, Tiled)]
     kernels += [kernel.prefetch for kernel in kernels if kernel.prefetch]
     functions = dict(zip(map(id, kernels), native.compile_kernels(kernels, processor), strict=True))

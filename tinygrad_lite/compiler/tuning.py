@@ -32,6 +32,41 @@ class Tuning:
     # Code of fewer instructions is cheap enough to compile several times over, for unrolling.
     short_code: int = 12
 
+    # The cost of using several cores.
+    # Handing out work and waiting for it.
+    fork_join_cycles: int = 3000
+    # Ending a region early costs more, since its shards wait for the slowest and start again with cold caches.
+    barrier_cycles: int = 4800
+    # Fetching from another core's cache.
+    transfer_cycles_per_byte: float = 0.15
+    # In transfers: a partial result is also stored and loaded again.
+    partial_result_cost: float = 1.5
+    # In transfers: an input that every shard reads stays in every cache, where it only takes up room.
+    replication_cost: float = 0.125
+
+    # The partitioner.
+    # The least work for each shard, over all of its regions. Less would not repay keeping another core awake.
+    shard_cycles: int = 25_000
+    # The same for each thread that takes whole batches, which must first be given its own memory and arguments.
+    batch_thread_cycles: int = 200_000
+    # The same for each thread beyond the second that shares one kernel.
+    worksharing_thread_cycles: int = 8000
+    # More shards than cores even out the load, but each adds partial results to combine.
+    shards_per_core: int = 4
+    # A number of shards is tried only if it divides an extent of the kernels that do this much of the work.
+    divisible_fraction: float = 0.5
+    # How many numbers of shards are planned in full and compared. Each takes time to compile.
+    compared_plans: int = 3
+    # Each shard of a loop reads all the weights in every iteration, so it needs this many rows to use them on.
+    loop_shard_rows: int = 4
+    # A kernel of fewer points joins a region that it depends on, but starts none.
+    region_start_points: int = 4096
+
+    # Split reductions.
+    # Rounding error grows with the terms in one accumulator. These bounds match the accuracy of eager code.
+    longest_sum: int = 256
+    longest_dot: int = 4096
+
     # Tiling and packing.
     # A matmul's right operand is taken a panel at a time if it is larger than the first-level cache.
     first_level_cache_bytes: int = 32 * KIB

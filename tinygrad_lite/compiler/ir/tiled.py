@@ -1,9 +1,10 @@
 """A kernel with its schedule: the register tile, the axis of the SIMD lanes, and how threads split it."""
 
+import itertools
 import math
 from typing import Literal, NamedTuple
 
-from tinygrad_lite.compiler.ir.buffers import Buffer
+from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.kernels import Kernel
 
 
@@ -42,6 +43,18 @@ class Tiled(NamedTuple):
     def strips(self, axis: int) -> int:
         """The number of tiles along an axis."""
         return math.ceil(self.kernel.shape[axis] / self.step(axis))
+
+    def span(self, access: Access) -> int:
+        """The length of memory that the threads divide between them. It is 0 if none has a part of its own."""
+        return 0 if self.split is None else abs(access.strides[self.split]) * self.kernel.shape[self.split]
+
+    def largest_share(self, threads: int) -> float:
+        """The fraction of the work that the busiest of some threads gets."""
+        if self.split is None:
+            return 1
+        extent, strips, step = self.kernel.shape[self.split], self.strips(self.split), self.step(self.split)
+        bounds = [min(extent, number * strips // threads * step) for number in range(threads + 1)]
+        return max(stop - start for start, stop in itertools.pairwise(bounds)) / extent
 
     def __str__(self) -> str:
         shared = "" if self.split is None else f"; shared along axis {self.split}"

@@ -1,1 +1,1 @@
-"""Parallelization: how work is sharded among threads."""
+"""Parallelization: how work is sharded among threads. Start at `partitioner.partition`."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Buffer
 from tinygrad_lite.compiler.ir.graph import DType, Order
-from tinygrad_lite.compiler.ir.steps import Parallel, Region, Step
+from tinygrad_lite.compiler.ir.steps import Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.ops.primitive import Shape
 
@@ -20,12 +20,12 @@ PAGE = 4096
 _SMALL_ARENA = 8 * 1024 * 1024
 
 
-def plan(steps: Sequence[Step[Tiled]], divisions: Mapping[Buffer, int]) -> tuple[dict[Buffer, list[int]], int]:
+def plan(steps: Sequence[Step[Tiled]]) -> tuple[dict[Buffer, list[int]], int]:
     """The offsets of the copies of each temporary buffer, and the size of the arena, in bytes."""
     uses = [[buffer for buffer in buffers if buffer.slot is None] for buffers in _uses(steps)]
     zeroed = [buffer for buffers in uses for buffer in buffers if buffer.is_zeroed]
     uses = [zeroed, *uses, zeroed]
-    common, size = _by_division([[b for b in buffers if b.copies == 1] for buffers in uses], divisions)
+    common, size = _by_span([[b for b in buffers if b.copies == 1] for buffers in uses], _spans(steps))
     own, length = _packed([[b for b in buffers if b.copies > 1] for buffers in uses])
     # Processors read ahead within a page, so each shard's buffers lie a page away from all others.
     start, pitch = size + PAGE, length + PAGE
@@ -37,13 +37,19 @@ def plan(steps: Sequence[Step[Tiled]], divisions: Mapping[Buffer, int]) -> tuple
     return offsets, size
 
 
-def _by_division(uses: list[list[Buffer]], divisions: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+def _spans(steps: Sequence[Step[Tiled]]) -> dict[Buffer, int]:
+    """How worksharing divides each buffer that several threads write."""
+    split = [step for step in walk(steps) if isinstance(step, Tiled) and step.split is not None]
+    return {a.buffer: step.span(a) for step in split for a in step.kernel.accesses if a.buffer in step.writes}
+
+
+def _by_span(uses: list[list[Buffer]], spans: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
     """Memory that one thread has written is slow for another to write.
 
     So a buffer that is divided among threads reuses only the space of those that are divided alike, unless that would
     make the arena much larger.
     """
-    kinds = {b: (b.bytes, divisions[b]) if b in divisions else None for buffers in uses for b in buffers}
+    kinds = {b: (b.bytes, spans[b]) if b in spans else None for buffers in uses for b in buffers}
     offsets: dict[Buffer, int] = {}
     size = 0
     for kind in dict.fromkeys(kinds.values()):

@@ -21,32 +21,45 @@ def tile_all(steps: list[Step], target: Target, invariant: Set[Buffer] = frozens
         if isinstance(step, Kernel):
             tiled += tile(step, target, invariant)
         else:
-            tiled += [step] if isinstance(step, HostCall) else _tiled_region(step, target)
+            tiled += [step] if isinstance(step, HostCall) else _tiled_region(step, target, invariant)
     return interleave_prefetches(tiled, prefetches)
 
 
-def _tiled_region(region: Region, target: Target) -> list[Step[Tiled]]:
+def loop_invariants(region: Region, outside: Set[Buffer]) -> Set[Buffer]:
+    """The buffers that stay the same from one run of a region's body to the next, given those `outside` it."""
+    if isinstance(region, While) or (isinstance(region, Loop) and region.count > 1):
+        return set(region.reads) - set(region.writes)
+    return outside if isinstance(region, Parallel) else frozenset()
+
+
+def _tiled_region(region: Region, target: Target, outside: Set[Buffer]) -> list[Step[Tiled]]:
     """The hoisted copies, then the region."""
-    loop = region.body[0] if isinstance(region, Parallel) and isinstance(region.body[0], Loop) else region
-    written, invariant = set(region.writes), _invariant(region, loop)
-    before: list[Step[Tiled]] = []
-    within: list[Step[Tiled]] = []
-    for step in tile_all(loop.body, target._replace(cores=1) if isinstance(region, Parallel) else target, invariant):
-        is_hoisted = _is_packing(step, written) and invariant.issuperset(step.reads)
-        (before if is_hoisted else within).append(step)
-    tiled = _with_tiled_body(loop, within)
+    written, invariant = set(region.writes), loop_invariants(region, outside)
+    body = tile_all(region.body, target, invariant)
+    if isinstance(region, Parallel):  # An invariant operand that all shards read in full is packed once for all.
+        has_loop = any(isinstance(step, Loop) for step in body)
+        invariant = {b for b in region.shared if not region.shard_strides[b] and (has_loop or b in invariant)}
+    hoisted, body = _hoisted(body, invariant, written)
+    tiled = replace(cast(Region[Tiled], region), body=body)
     if isinstance(region, Parallel):
         for buffer in set(tiled.writes) - written:
-            buffer.copies = region.shards  # Each shard packs its operands for itself.
-    return [*before, tiled if loop is region else _with_tiled_body(region, [tiled])]
+            buffer.copies = region.shards  # Each shard packs its other operands for itself.
+    return [*hoisted, tiled]
 
 
-def _invariant(region: Region, loop: Region) -> set[Buffer]:
-    """The buffers that are the same in every iteration and every shard."""
-    if not isinstance(loop, While) and not (isinstance(loop, Loop) and loop.count > 1):
-        return set()
-    strides = region.shard_strides if isinstance(region, Parallel) else {}
-    return {each for each in set(loop.reads) - set(loop.writes) if not strides.get(each) and each.copies == 1}
+def _hoisted(
+    steps: list[Step[Tiled]], invariant: Set[Buffer], written: Set[Buffer]
+) -> tuple[list[Step[Tiled]], list[Step[Tiled]]]:
+    """The copies that pack invariant buffers, and the other steps. Those from a parallel region get one like it."""
+    hoisted, rest = list[Step[Tiled]](), list[Step[Tiled]]()
+    for step in steps:
+        if isinstance(step, Parallel):
+            copies, body = _hoisted(step.body, invariant, written)
+            hoisted += [step.with_body(copies)] if copies else []
+            rest.append(step.with_body(body))
+        else:
+            (hoisted if _is_packing(step, written) and set(step.reads) <= invariant else rest).append(step)
+    return hoisted, rest
 
 
 def _is_packing(step: Step[Tiled], written: Set[Buffer]) -> bool:
@@ -54,7 +67,3 @@ def _is_packing(step: Step[Tiled], written: Set[Buffer]) -> bool:
     if not isinstance(step, Tiled) or step.kernel.reduction or len(step.kernel.body) != 2:
         return False
     return written.isdisjoint(step.writes) and not any(access.loop_stride for access in step.kernel.accesses)
-
-
-def _with_tiled_body(region: Region, body: list[Step[Tiled]]) -> Region[Tiled]:
-    return replace(cast(Region[Tiled], region), body=body)

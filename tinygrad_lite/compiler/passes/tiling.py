@@ -8,7 +8,6 @@ from tinygrad_lite.compiler.ir.buffers import Buffer
 from tinygrad_lite.compiler.ir.kernels import UNIT, Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
-from tinygrad_lite.compiler.parallel import sums
 from tinygrad_lite.compiler.passes import packing
 from tinygrad_lite.compiler.tuning import TUNING
 
@@ -19,9 +18,6 @@ def tile(kernel: Kernel, target: Target, invariant: Set[Buffer] = frozenset()) -
     cycles, column, inner = costs.cheapest(kernel, target, invariant)
     if (transposing := _as_transpose(kernel, target)) is not None:
         return [transposing._replace(cycles=cycles)]
-    lanes = 1 if inner is None else target.lanes(kernel.terms[-1].dtype, kernel.extents[inner])
-    if stages := sums.in_blocks(kernel, lanes, invariant, target.cores):
-        return [each for stage in stages for each in tile(stage, target, invariant)]
     kernel = _arranged(kernel, column, inner)
     lane_axis = len(kernel.shape) - 1 if inner is None else len(kernel.extents) - 1
     shaping = _tiled_plainly if kernel.reduction is None else _tiled_along if inner is None else _tiled_across

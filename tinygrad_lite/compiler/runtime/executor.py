@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygrad_lite.compiler.codegen.opcodes import NEXT, POOL, START, STOP
 from tinygrad_lite.compiler.ir.buffers import Access
+from tinygrad_lite.compiler.parallel.costs import batch_threads
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.runtime import threads
 from tinygrad_lite.compiler.runtime.autotuning import ThreadTuner
@@ -20,7 +21,6 @@ from tinygrad_lite.ops.primitive import Shape
 from tinygrad_lite.ops.quiet import quietly
 
 type Array = np.ndarray[Any, Any]
-_WORTH_DIVIDING = 400_000  # Cycles.
 
 
 class Executor:
@@ -90,8 +90,8 @@ class Executor:
 
     def repeat_in_any_order(self, count: int) -> None:
         """`repeat`, for a program that changes no state. Threads that take whole repetitions never need each other."""
-        parts = min(count, threads.get_num_threads())
-        if parts < 2 or count * self.program.cycles < _WORTH_DIVIDING:
+        parts = batch_threads(count * self.program.cycles, min(count, threads.get_num_threads()))
+        if parts == 1:
             self.repeat(count)
             return
         self._twins += [Executor(self.program, self._streamed) for _ in range(parts - 1 - len(self._twins))]

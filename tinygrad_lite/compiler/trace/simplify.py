@@ -25,8 +25,6 @@ from tinygrad_lite.ops.reductions import sum_p
 from tinygrad_lite.ops.shapes import broadcast_p, concatenate_p, reshape_p, shape_only, transpose_p
 from tinygrad_lite.ops.updates import update_add, update_set
 
-# A product with a longer inner axis is added up in blocks of this length, to keep float32 rounding small.
-PRODUCT_BLOCK = 4096
 # The most elements that are stacked over the steps of a loop only to be added up afterwards.
 _LARGEST_KEPT = 1 << 24
 _PRODUCTS = matmul_p, valid_correlation
@@ -126,19 +124,6 @@ def _only_crops(key: tuple[Any, ...]) -> bool:
     return all(entry is ... or (type(entry) is slice and entry.step in (None, 1)) for entry in key)
 
 
-def _matmul(a: Symbolic, b: Symbolic) -> Value:
-    if (cheaper := gathers.through_table(a, b)) is not None:
-        return cheaper
-    blocks, rest = divmod(a.shape[-1], PRODUCT_BLOCK)
-    if a.shape[-1] <= PRODUCT_BLOCK or a.dtype != np.float32:
-        return None
-    end = blocks * PRODUCT_BLOCK
-    left = a[..., :end].reshape(*a.shape[:-1], blocks, PRODUCT_BLOCK).swapaxes(-2, -3)
-    right = b[..., :end, :].reshape(*b.shape[:-2], blocks, PRODUCT_BLOCK, b.shape[-1])
-    total = (left @ right).sum(axis=-3)
-    return total + a[..., end:] @ b[..., end:, :] if rest else total
-
-
 def _embed(*values: Symbolic, keys: Sequence[tuple[Any, ...]], shape: Shape) -> Value:
     return values[0] if len(values) == 1 and values[0].shape == shape and _only_crops(keys[0]) else None
 
@@ -180,7 +165,7 @@ _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
     transpose_p: _transpose,
     broadcast_p: _broadcast,
     slice_p: _slice,
-    matmul_p: _matmul,
+    matmul_p: gathers.through_table,
     scatter_add: gathers.through_sums,
     slice_scatter: _embed,
     STACK: _stack,
