@@ -14,7 +14,7 @@ from tinygrad_lite import losses, nn, optim
 from tinygrad_lite.compiler import cores
 from tinygrad_lite.compiler.cores import shard_count, sharding
 from tinygrad_lite.compiler.runtime.autotuning import ThreadTuner
-from tinygrad_lite.compiler.runtime.threads import Wish
+from tinygrad_lite.compiler.runtime.threads import ThreadCount
 
 SET_UP = """
 import multiprocessing, os, threading, time, warnings
@@ -83,7 +83,7 @@ def test_only_large_kernels_are_shared():
     assert "shared" not in square.plan(np.ones((8, 8)))
 
 
-def test_several_callers_take_turns_at_the_helpers():
+def test_several_callers_take_turns_at_the_workers():
     tl.set_num_threads(3)
 
     def work(number):
@@ -132,7 +132,7 @@ def test_the_quota_of_a_container_is_found(groups, files, expected, tmp_path):
 
 
 def test_the_default_keeps_within_the_limit_of_the_system(monkeypatch):
-    monkeypatch.setattr(Wish, "count", None)
+    monkeypatch.setattr(ThreadCount, "requested", None)
     monkeypatch.setattr(cores, "_system_limit", lambda: 1)
     assert tl.get_num_threads() == 1
 
@@ -165,25 +165,25 @@ time.sleep(0.05)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads the states of threads from /proc.")
-def test_idle_helpers_go_to_sleep(tmp_path):
+def test_idle_workers_go_to_sleep(tmp_path):
     source = f"""{SET_UP}
 before = set(os.listdir("/proc/self/task"))
 work()
-(helper,) = set(os.listdir("/proc/self/task")) - before
-while "sleeping" not in open(f"/proc/self/task/{{helper}}/status").read():
+(worker,) = set(os.listdir("/proc/self/task")) - before
+while "sleeping" not in open(f"/proc/self/task/{{worker}}/status").read():
     time.sleep(0.01)
 print(work())
 """
     assert output_of(source, tmp_path) == [str(256.0**3)]
 
 
-def test_the_pacer_keeps_whichever_way_is_quicker_and_follows_a_change():
+def test_the_tuner_keeps_whichever_way_is_quicker_and_follows_a_change():
     tuner = ThreadTuner()
     for alone_seconds in (2e-4, 0.7e-4, 2e-4):
         alone = 0
         for _ in range(20_000):
-            alone += tuner.phase.is_alone
-            tuner.record(1, alone_seconds if tuner.phase.is_alone else 1e-4)
+            alone += tuner.phase.is_serial
+            tuner.record(1, alone_seconds if tuner.phase.is_serial else 1e-4)
         assert alone > 18_000 if alone_seconds < 1e-4 else alone < 2_000
 
 

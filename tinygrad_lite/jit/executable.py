@@ -104,7 +104,7 @@ class Executable:
         for slot, stack in enumerate(stacks):
             self._run.bind(slot, _laid_out(stack, self.program.slots[slot]))
         outputs = [self._bind_stack(slot, count) for slot in self._outputs]
-        (self._run.repeat_in_any_order if is_independent else self._run.repeat)(count)
+        (self._run.repeat_in_parallel if is_independent else self._run.repeat)(count)
         self._run.release()
         self._commit()
         return trees.unflatten(trace.structure, outputs)

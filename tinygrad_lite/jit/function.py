@@ -162,9 +162,9 @@ class Repeated(Compiled[..., Any]):
         self._complaint = _complaint(guard)
 
     @property
-    def is_shared(self) -> bool:
+    def is_parallel(self) -> bool:
         """Whether any version divides a call among threads."""
-        return any(each.program.is_shared for versions in self._versions.values() for each in versions)
+        return any(each.program.is_parallel for versions in self._versions.values() for each in versions)
 
 
 def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> Workload:

@@ -65,7 +65,7 @@ class Loop:
         if self.callbacks.may_change_anything:
             self.evaluator.refresh()
         self.evaluator.runner.compiles &= self.trainer.runner.compiles
-        scores = self.evaluator(avoids_blas=self.trainer.runner.is_shared)
+        scores = self.evaluator(avoids_blas=self.trainer.runner.is_parallel)
         return {f"val_{name}": value for name, value in scores.items()}
 
     def _finish(self, history: History) -> None:

@@ -57,9 +57,9 @@ class Runner:
             return None
 
     @property
-    def is_shared(self) -> bool:
+    def is_parallel(self) -> bool:
         """Whether the step has been compiled for several threads."""
-        return any(function.is_shared for function in self._functions.values())
+        return any(function.is_parallel for function in self._functions.values())
 
     def retrace(self, at_each_batch: bool = False) -> None:
         """Forget the traces that used an opaque value, because code that may have changed it has run.

@@ -1,7 +1,7 @@
-"""The native loop that runs every program by walking its table, and the loop of the threads that help it.
+"""The native interpreter of command buffers, and the loop of the worker threads, in LLVM IR.
 
-A kernel that is worth sharing is cut into parts. The driver offers one to each helper, does its own, and then takes
-back every offer that still stands. So it never waits for a helper that is asleep, slow to start or not running at all.
+A fork-join offers one part of a kernel to each worker, runs its own, and then takes back every offer that no worker has
+started. So it never waits for a worker that is asleep, slow to start or not running at all.
 """
 
 from tinygrad_lite.compiler.codegen import opcodes
@@ -48,9 +48,9 @@ define internal void @pause() nounwind { ret void }"""
 
 
 def driver_source(target: Target) -> str:
-    """`run(table)`, which returns 0 or the position of a step that needs Python, and `help(mailbox)`."""
+    """`run(commands)`, which returns 0 or the position of a command that needs Python, and `worker(mailbox)`."""
     system = _X86 if target.is_x86 else _ARM if target.is_arm else _OTHER
-    return "\n".join([system, _RUN, _RUN_EACH, _WITH_SUBNORMALS, _SHARE, _HELP, _WAIT])
+    return "\n".join([system, _RUN, _RUN_EACH, _WITH_SUBNORMALS, _FORK_JOIN, _WORKER, _WAIT])
 
 
 def _word(name: str, base: str, place: int | str, kind: str = "i64") -> str:
@@ -63,17 +63,17 @@ def _address(name: str, base: str, place: int | str) -> str:
 
 
 _RUN = f"""
-define i64 @run(ptr %table) nounwind {{
+define i64 @run(ptr %commands) nounwind {{
 entry:
   %ours = load i64, ptr @mode
   %theirs = call i64 @swap_mode(i64 %ours)
-  {_word("pool", "table", opcodes.POOL, "ptr")}
-  {_word("start", "table", opcodes.NEXT)}
+  {_word("pool", "commands", opcodes.POOL, "ptr")}
+  {_word("start", "commands", opcodes.NEXT)}
   br label %step
 step:
   %position = phi i64 [%start, %entry], [%next, %alone], [%next, %shared], [%next, %branch], [%next, %move],
     [%destination, %taken], [%following, %repeat]
-  {_word("code", "table", "%position")}
+  {_word("code", "commands", "%position")}
   {_word("length", "code.at", 1)}
   {_word("first", "code.at", 2)}
   {_address("rest", "code.at", 3)}
@@ -88,7 +88,7 @@ alone:
   call void %function(ptr %rest.at, i64 0, i64 1)
   br label %step
 shared:
-  call void @share(ptr %pool, ptr %function, ptr %rest.at, i64 %first)
+  call void @fork_join(ptr %pool, ptr %function, ptr %rest.at, i64 %first)
   br label %step
 special:
   switch i64 %code, label %exit [i64 {opcodes.BRANCH}, label %branch  i64 {opcodes.MOVE}, label %move
@@ -108,7 +108,7 @@ move:
 advance:
   {_word("moved", "code.at", "%pair")}
   {_word("distance", "moved.at", 1)}
-  {_word("address", "table", "%moved")}
+  {_word("address", "commands", "%moved")}
   %further = add i64 %address, %distance
   store i64 %further, ptr %address.at
   %next.pair = add i64 %pair, 2
@@ -128,12 +128,12 @@ exit:
   %stop = select i1 %is.end, i64 0, i64 %position
   %resume = select i1 %is.end, i64 {opcodes.START}, i64 %next
   store i64 %resume, ptr %start.at
-  {_address("stop", "table", opcodes.STOP)}
+  {_address("stop", "commands", opcodes.STOP)}
   store i64 %stop, ptr %stop.at
   ret i64 %stop
 }}"""
 
-# A kernel whose arguments are a count and as many tables. Each runs on one thread, since the helpers are then busy.
+# A kernel whose arguments are a count and as many command buffers. Each runs on one thread, as the workers are busy.
 _RUN_EACH = f"""
 define void @run_each(ptr %arguments, i64 %part, i64 %parts) nounwind {{
 entry:
@@ -142,8 +142,8 @@ entry:
 each:
   %number = phi i64 [%part, %entry], [%next, %each]
   %place = add i64 %number, 1
-  {_word("table", "arguments", "%place", "ptr")}
-  call i64 @run(ptr %table)
+  {_word("commands", "arguments", "%place", "ptr")}
+  call i64 @run(ptr %commands)
   %next = add i64 %number, %parts
   %has.more = icmp ult i64 %next, %count
   br i1 %has.more, label %each, label %done
@@ -163,8 +163,9 @@ define void @with_subnormals(ptr %arguments, i64 %part, i64 %parts) nounwind {{
   ret void
 }}"""
 
-_SHARE = f"""
-define internal void @share(ptr %pool, ptr %kernel, ptr %arguments, i64 %most) nounwind {{
+# Runs a kernel on at most `%most` threads, or on this one alone if another fork-join has the workers.
+_FORK_JOIN = f"""
+define internal void @fork_join(ptr %pool, ptr %kernel, ptr %arguments, i64 %most) nounwind {{
 entry:
   {_word("threads", "pool", opcodes.THREADS)}
   {_address("busy", "pool", opcodes.BUSY)}
@@ -173,8 +174,8 @@ entry:
   %is.several = icmp ugt i64 %parts, 1
   %busy = load atomic i64, ptr %busy.at monotonic, align 8
   %is.free = icmp eq i64 %busy, 0
-  %has.help = and i1 %is.several, %is.free
-  br i1 %has.help, label %claim, label %alone
+  %has.workers = and i1 %is.several, %is.free
+  br i1 %has.workers, label %claim, label %alone
 claim:
   %was.busy = atomicrmw xchg ptr %busy.at, i64 1 acquire
   %is.ours = icmp eq i64 %was.busy, 0
@@ -183,8 +184,8 @@ alone:
   call void %kernel(ptr %arguments, i64 0, i64 1)
   ret void
 offer:
-  %helper = phi i64 [1, %claim], [%next.helper, %offered]
-  %box = getelementptr [{opcodes.LINE_WORDS} x i64], ptr %pool, i64 %helper
+  %worker = phi i64 [1, %claim], [%next.worker, %offered]
+  %box = getelementptr [{opcodes.LINE_WORDS} x i64], ptr %pool, i64 %worker
   {_address("kernel", "box", opcodes.KERNEL)}
   {_address("arguments", "box", opcodes.ARGUMENTS)}
   {_address("parts", "box", opcodes.PARTS)}
@@ -200,8 +201,8 @@ wake:
   call void %release(ptr %lock)
   br label %offered
 offered:
-  %next.helper = add i64 %helper, 1
-  %all.offered = icmp eq i64 %next.helper, %parts
+  %next.worker = add i64 %worker, 1
+  %all.offered = icmp eq i64 %next.worker, %parts
   br i1 %all.offered, label %own, label %offer
 own:
   call void %kernel(ptr %arguments, i64 0, i64 %parts)
@@ -231,8 +232,9 @@ done:
   ret void
 }}"""
 
-_HELP = f"""
-define void @help(ptr %box) nounwind {{
+# Spins until it is offered work, and sleeps on its lock if none comes.
+_WORKER = f"""
+define void @worker(ptr %box) nounwind {{
 entry:
   %ours = load i64, ptr @mode
   call i64 @swap_mode(i64 %ours)

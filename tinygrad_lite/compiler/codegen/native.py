@@ -23,7 +23,7 @@ from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 
-# An errand is called through its address, so which one it is makes no difference to the code.
+# A prefetch kernel is called through its address, so which one it is makes no difference to the code.
 _ANY_PREFETCH = Tiled(Kernel((), ()), 1, 1)
 
 lock = threading.RLock()
@@ -80,7 +80,7 @@ class Driver:
     run: Callable[..., int]
     run_each: int
     with_subnormals: int
-    helper: int
+    worker: int
     library: Library
 
 
@@ -128,8 +128,8 @@ def driver(target: Target) -> Driver:
     """The compiled driver."""
     library = Library(driver_source(target), target)
     signature = ctypes.CFUNCTYPE(ctypes.c_int)  # Declaring the argument would only add a conversion to every call.
-    run, run_each, with_subnormals, helper = map(library.address, ["run", "run_each", "with_subnormals", "help"])
-    return Driver(signature(run), run_each, with_subnormals, helper, library)
+    run, run_each, with_subnormals, worker = map(library.address, ["run", "run_each", "with_subnormals", "worker"])
+    return Driver(signature(run), run_each, with_subnormals, worker, library)
 
 
 def _abstract(tiled: Tiled, describe: Callable[[int, Access], object]) -> Tiled:

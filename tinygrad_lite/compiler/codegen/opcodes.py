@@ -16,7 +16,7 @@ Each shard of a parallel region is a command buffer of its own, which lies withi
 END, MOVE, REPEAT, BRANCH, PYTHON = range(5)
 POOL, NEXT, STOP, START = range(4)
 
-# The thread pool is a header and then a mailbox for each helper, all on cache lines of their own. Their words are:
+# The thread pool is a header and then a mailbox for each worker, all on cache lines of their own. Their words are:
 LINE_WORDS = 16
 BUSY, THREADS, ACQUIRE, RELEASE, YIELD = range(5)
 STATE, KERNEL, ARGUMENTS, PARTS, LOCK, HEADER, PART = range(7)

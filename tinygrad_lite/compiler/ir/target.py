@@ -1,4 +1,4 @@
-"""The one description of a processor that code generation works from."""
+"""The target: the processor that a program is compiled for."""
 
 import functools
 from typing import NamedTuple

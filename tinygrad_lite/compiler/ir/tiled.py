@@ -1,4 +1,4 @@
-"""A kernel with its schedule: the register tile, the axis of the SIMD lanes, and how threads split it."""
+"""A kernel with its schedule: the register tile, the axis of the SIMD lanes, and how threads share it."""
 
 import itertools
 import math
@@ -9,12 +9,17 @@ from tinygrad_lite.compiler.ir.kernels import Kernel
 
 
 class Tiled(NamedTuple):
-    """A kernel whose last two axes are the rows and columns of tiles. Its body runs with lanes along the columns.
+    """A kernel whose last two axes are divided into register tiles of `rows` × `columns`. It takes about `cycles`.
 
-    Its reduction does too, unless `style` is "across": then lanes go along the last reduced axis and are combined at
-    the end. "transpose" is a copy that reads along rows, and "scalar" a scatter whose lanes could collide. Up to
-    `parts` threads may share the axis `split`. The body works on `interleave` vectors at a time. Before each
-    tile, a matmul runs a part of its `prefetch`.
+    The SIMD lanes of the body lie along the columns. The `style` says more:
+
+    - "along": so do those of the reduction
+    - "across": those of the reduction lie along its last axis, and end in a horizontal reduction
+    - "transpose": a copy that loads along the rows, and transposes each tile in registers
+    - "scalar": there is one lane, since those of a scatter could collide
+
+    The body works on `interleave` vectors at a time. Up to `parts` threads may share the tiles along the axis `split`.
+    Before each tile, a matmul runs a part of its `prefetch`.
     """
 
     kernel: Kernel

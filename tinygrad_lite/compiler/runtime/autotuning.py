@@ -10,28 +10,28 @@ from tinygrad_lite.compiler.tuning import TUNING
 
 
 class Phase(NamedTuple):
-    """Steps on one thread if `is_alone`, else on all. Those that only warm up caches and workers do not count."""
+    """`length` steps, on one thread if `is_serial` and else on all. A warm-up fills the caches and is not measured."""
 
     kind: Literal["start", "usual", "warm-up", "trial"] = "start"
-    is_alone: bool = False
+    is_serial: bool = False
     length: int = 3
     usual_seconds: float = 0.0
 
     def following(self, seconds: float) -> Phase:
         """The next phase, given the time of a step in this one."""
         if self.kind == "start":
-            return Phase("usual", self.is_alone, 16)
+            return Phase("usual", self.is_serial, 16)
         if self.kind == "warm-up":
             return self._replace(kind="trial", length=3)
-        if self.kind == "usual" and (self.is_alone or seconds < TUNING.surely_parallel_seconds):
-            return Phase("warm-up", not self.is_alone, 2, seconds)
+        if self.kind == "usual" and (self.is_serial or seconds < TUNING.surely_parallel_seconds):
+            return Phase("warm-up", not self.is_serial, 2, seconds)
         stays = self.kind == "usual" or seconds < TUNING.trial_margin * self.usual_seconds
         length = max(TUNING.steps_between_trials, int(TUNING.seconds_between_trials / max(seconds, 1e-7)))
-        return Phase("usual", self.is_alone == stays, length)
+        return Phase("usual", self.is_serial == stays, length)
 
 
 class ThreadTuner:
-    """The next `steps` steps, which are never none, are to be taken as `phase` says."""
+    """Says how to run next: `steps` steps, at least one, on the threads of `phase`."""
 
     def __init__(self) -> None:
         self.phase = Phase()

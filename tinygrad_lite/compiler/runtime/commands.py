@@ -16,7 +16,7 @@ _GAP = [0] * 512
 _CYCLES_BETWEEN_POLLS = 10_000_000
 
 
-def side_by_side(pool: int, run_each: int, buffers: Sequence[int]) -> list[int]:
+def fork_join(pool: int, run_each: int, buffers: Sequence[int]) -> list[int]:
     """The words of a command buffer that only runs others, each on one thread."""
     arguments = [len(buffers), len(buffers), *buffers]
     return [pool, START, 0, run_each, 2 + len(arguments), *arguments, END, 3, 0]

@@ -1,4 +1,4 @@
-"""Runs a program, and makes the calls to NumPy that it asks for."""
+"""Runs a program, and makes the host calls that it asks for."""
 
 import ctypes
 import time
@@ -14,7 +14,7 @@ from tinygrad_lite.compiler.parallel.costs import batch_threads
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.runtime import threads
 from tinygrad_lite.compiler.runtime.autotuning import ThreadTuner
-from tinygrad_lite.compiler.runtime.commands import CommandBuffer, side_by_side
+from tinygrad_lite.compiler.runtime.commands import CommandBuffer, fork_join
 from tinygrad_lite.compiler.runtime.program import Program
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Shape
@@ -32,7 +32,7 @@ class Executor:
     def __init__(self, program: Program, streamed: Iterable[int] = (), *, is_timed: bool = False) -> None:
         self.program, self._streamed = program, list(streamed)
         self._tuner = ThreadTuner()
-        self._twins: list[Executor] = []
+        self._replicas: list[Executor] = []
         self._commands = CommandBuffer(program, self._streamed, is_timed)
         self._words = (ctypes.c_int64 * len(self._commands.words))()
         self._drive = program.driver.run
@@ -40,108 +40,108 @@ class Executor:
         for buffer, offsets in program.offsets.items():
             for offset in offsets if buffer.is_zeroed else ():
                 self.bound[None][offset : offset + buffer.bytes] = 0
-        # An error or Ctrl-C can strike anywhere and leave the words midway. They are then made afresh.
-        self._is_tidy = False
+        # An error or Ctrl-C can leave the command buffer in the middle of a run. It is then reset.
+        self._is_clean = False
 
     def bind(self, slot: int | None, array: Array) -> None:
         """Use an array, which must have the slot's dtype and layout, until another is bound."""
-        was_tidy, self._is_tidy = self._is_tidy, False
+        was_clean, self._is_clean = self._is_clean, False
         self.bound[slot] = array
         words, start = self._words, array.ctypes.data
         for position, distance in self._commands.addresses[slot]:
             words[position] = start + distance
-        self._is_tidy = was_tidy
+        self._is_clean = was_clean
 
     def once(self) -> None:
         """Run the program."""
-        if self.program.is_shared or not self._is_tidy:
+        if self.program.is_parallel or not self._is_clean:
             self.repeat(1)
             return
-        self._is_tidy = False
+        self._is_clean = False
         self._finish()
-        self._is_tidy = True
+        self._is_clean = True
 
     def repeat(self, count: int) -> None:
         """Run the program on each of the first `count` arrays of the stacks."""
-        self._begin(needs_helpers=self.program.is_shared)
+        self._begin(needs_workers=self.program.is_parallel)
         if count > 1 and self._commands.upcoming:
-            self._look_ahead(1)
-            self._paced(count - 1, START)
-            self._look_ahead(-1)  # Beyond the last array there is none.
-            self._paced(1, self._commands.onward)
+            self._shift_prefetches(1)
+            self._run_autotuned(count - 1, START)
+            self._shift_prefetches(-1)  # Beyond the last array there is none.
+            self._run_autotuned(1, self._commands.onward)
         else:
-            self._paced(count, START)
-        self._is_tidy = True
+            self._run_autotuned(count, START)
+        self._is_clean = True
 
-    def _look_ahead(self, steps: int) -> None:
+    def _shift_prefetches(self, steps: int) -> None:
         for position, distance in self._commands.upcoming:
             self._words[position] += steps * distance
 
-    def _paced(self, count: int, position: int) -> None:
+    def _run_autotuned(self, count: int, position: int) -> None:
         words, tuner = self._words, self._tuner
         while count:
             words[NEXT] = position
             words[self._commands.repetitions] = steps = min(count, tuner.steps)
-            words[POOL] = threads.NO_POOL if tuner.phase.is_alone else threads.POOL
+            words[POOL] = threads.NO_POOL if tuner.phase.is_serial else threads.POOL
             start = time.perf_counter()
             self._finish()
             tuner.record(steps, time.perf_counter() - start)
             count, position = count - steps, self._commands.onward
 
-    def repeat_in_any_order(self, count: int) -> None:
-        """`repeat`, for a program that changes no state. Threads that take whole repetitions never need each other."""
-        parts = batch_threads(count * self.program.cycles, min(count, threads.get_num_threads()))
-        if parts == 1:
+    def repeat_in_parallel(self, count: int) -> None:
+        """`repeat`, for a program that changes no state. Each thread takes whole batches, in memory of its own."""
+        shards = batch_threads(count * self.program.cycles, min(count, threads.get_num_threads()))
+        if shards == 1:
             self.repeat(count)
             return
-        self._twins += [Executor(self.program, self._streamed) for _ in range(parts - 1 - len(self._twins))]
-        runs = [self, *self._twins[: parts - 1]]
-        for part, run in enumerate(runs):
-            run._take_on(self.bound, count * part // parts, count * (part + 1) // parts)
-        words = side_by_side(threads.POOL, self.program.driver.run_each, [ctypes.addressof(run._words) for run in runs])
+        self._replicas += [Executor(self.program, self._streamed) for _ in range(shards - 1 - len(self._replicas))]
+        runs = [self, *self._replicas[: shards - 1]]
+        for shard, run in enumerate(runs):
+            run._assign_batches(self.bound, count * shard // shards, count * (shard + 1) // shards)
+        words = fork_join(threads.POOL, self.program.driver.run_each, [ctypes.addressof(run._words) for run in runs])
         self._drive((ctypes.c_int64 * len(words))(*words))
         for run in runs:
             if position := run._words[STOP]:  # It needs NumPy, or has an error to raise.
-                run._call_numpy(position)
+                run._host_call(position)
                 run._finish()
-            run._is_tidy = True
+            run._is_clean = True
 
     def release(self) -> None:
         """Let go of the streamed arrays, which may be large. They must be bound again."""
-        for run in (self, *self._twins):
+        for run in (self, *self._replicas):
             run.bound = {slot: array for slot, array in run.bound.items() if slot not in self._streamed}
 
     def timings(self) -> dict[int, float]:
         """Run once, and return the seconds spent in each step, by its id."""
         seconds: dict[int, float] = defaultdict(float)
-        self._begin(needs_helpers=True)
+        self._begin(needs_workers=True)
         start = time.perf_counter()
         while position := self._drive(self._words):
             if position in self._commands.pauses:
                 seconds[id(self._commands.pauses[position])] += time.perf_counter() - start
                 start = time.perf_counter()
             else:
-                self._call_numpy(position)
-        self._is_tidy = True
+                self._host_call(position)
+        self._is_clean = True
         return seconds
 
-    def _take_on(self, arrays: dict[int | None, Array], start: int, stop: int) -> None:
+    def _assign_batches(self, arrays: dict[int | None, Array], start: int, stop: int) -> None:
         for slot in arrays.keys() - {None} if start else ():
             self.bind(slot, arrays[slot][start:] if slot in self._streamed else arrays[slot])
-        self._begin(needs_helpers=True)
+        self._begin(needs_workers=True)
         self._words[self._commands.repetitions] = stop - start
 
-    def _begin(self, needs_helpers: bool) -> None:
-        if needs_helpers and not threads.Wish.is_met:
-            threads.start(self.program.driver.helper, self.program.driver)
-        if not self._is_tidy:
+    def _begin(self, needs_workers: bool) -> None:
+        if needs_workers and not threads.ThreadCount.is_running:
+            threads.start(self.program.driver.worker, self.program.driver)
+        if not self._is_clean:
             self._reset()
-        self._is_tidy = False
+        self._is_clean = False
 
     def _finish(self) -> None:
         try:
             while position := self._drive(self._words):
-                self._call_numpy(position)
+                self._host_call(position)
         except BaseException:
             self._roll_back()
             raise
@@ -163,7 +163,7 @@ class Executor:
             self.bind(slot, array)
 
     @quietly
-    def _call_numpy(self, position: int) -> None:
+    def _host_call(self, position: int) -> None:
         if (call := self._commands.host_calls.get(position)) is None:
             return  # A long loop has only come back for Python to see Ctrl-C.
         node = call.node

@@ -26,7 +26,7 @@ class Program:
         return estimated_cycles(self.steps)
 
     @cached_property
-    def is_shared(self) -> bool:
+    def is_parallel(self) -> bool:
         """Whether any step runs on several threads."""
         return any(isinstance(s, Parallel) or (isinstance(s, Tiled) and s.parts > 1) for s in walk(self.steps))
 

@@ -1,6 +1,6 @@
-"""The helper threads of compiled code, and the memory through which the driver hands them work.
+"""The thread pool of compiled code, and the mailboxes through which the driver hands work to its workers.
 
-They are native threads that never enter Python. See `codegen.driver` for what they do.
+Workers are native threads that never enter Python. See `codegen.driver` for what they do.
 """
 
 import ctypes
@@ -24,17 +24,17 @@ POOL, NO_POOL = pool.ctypes.data, _empty_header.ctypes.data
 _lock = threading.Lock()
 
 
-class Wish:
+class ThreadCount:
     """How many threads are wanted, and whether that many are running."""
 
-    count: int | None = None
-    is_met = False
+    requested: int | None = None
+    is_running = False
 
 
 def get_num_threads() -> int:
     """How many threads compiled code may use: by default `OMP_NUM_THREADS`, at most the cores that it can use."""
-    if Wish.count is not None:
-        return Wish.count
+    if ThreadCount.requested is not None:
+        return ThreadCount.requested
     available = usable_cores()
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(available, MOST_THREADS, int(asked) if asked.isdecimal() and int(asked) else available)
@@ -44,7 +44,7 @@ def set_num_threads(count: int) -> None:
     """Set how many threads compiled code may use. Its results are the same, bit for bit, with any number."""
     if not 1 <= operator.index(count) <= MOST_THREADS:
         raise ValueError(f"The number of threads must be from 1 to {MOST_THREADS}, not {count}.")
-    Wish.count, Wish.is_met = int(count), False
+    ThreadCount.requested, ThreadCount.is_running = int(count), False
 
 
 def start(work: int, owner: object) -> None:
@@ -56,12 +56,12 @@ def start(work: int, owner: object) -> None:
         count = get_num_threads()
         for part, mailbox in enumerate(pool[1:count], 1):
             if not mailbox[LOCK]:
-                for needed in (owner, _memory, _empty_header):  # Helpers outlive the interpreter, and so must these.
+                for needed in (owner, _memory, _empty_header):  # Workers outlive the interpreter, and so must these.
                     _call("Py_IncRef", id(needed))
                 mailbox[[LOCK, HEADER, PART]] = _call("PyThread_allocate_lock"), POOL, part
                 _call("PyThread_acquire_lock", int(mailbox[LOCK]), 1)
                 _call("PyThread_start_new_thread", work, mailbox.ctypes.data)  # If it fails, the driver does its part.
-        pool[0, THREADS], Wish.is_met = count, True
+        pool[0, THREADS], ThreadCount.is_running = count, True
 
 
 def _call(name: str, *arguments: int) -> Any:
@@ -71,7 +71,7 @@ def _call(name: str, *arguments: int) -> Any:
 
 def _forget_threads() -> None:
     global _lock
-    pool[:], Wish.is_met, _lock = 0, False, threading.Lock()
+    pool[:], ThreadCount.is_running, _lock = 0, False, threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):  # Threads do not survive a fork.
