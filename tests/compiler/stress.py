@@ -8,12 +8,9 @@ import mmap
 import numpy as np
 
 from tinygrad_lite.compiler import pipeline
-from tinygrad_lite.compiler.codegen import reductions
 from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.steps import walk
-from tinygrad_lite.compiler.lower import indexing
 from tinygrad_lite.compiler.passes import memory
-from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.jit import executable
 
@@ -30,13 +27,8 @@ def treat_as_large(monkeypatch, cores=2):
     """Shard, pack, interleave and add up in blocks at any size."""
     monkeypatch.setattr(pipeline, "_programs", type(pipeline._programs)())
     processor = target.host()._replace(cores=cores)
-    for module, name, value in [
-        (target, "host", lambda: processor),
-        (reductions, "LARGE_FACTOR", 0),
-        (indexing, "LARGE_TABLE", 0),
-        (gathers, "FEWEST_PICKS_A_ROW", 0),
-    ]:
-        monkeypatch.setattr(module, name, value)
+    monkeypatch.setattr(target, "host", lambda: processor)
+    tune(monkeypatch, prefetched_operand_bytes=0, prefetched_table_bytes=0, gathers_per_table_row=0)
     tune(monkeypatch, panel_cache_bytes=16, panel_reuse=2, smallest_transposed=4)
     tune(monkeypatch, interleave_cycles=0, interleave_latency=8)
     tune(monkeypatch, fork_join_cycles=0, transfer_cycles_per_byte=1e-6, barrier_cycles=0.03)

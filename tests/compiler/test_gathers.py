@@ -11,7 +11,6 @@ from tests.compiler import stress
 from tests.compiler.models import fitted
 from tinygrad_lite import nn
 from tinygrad_lite.compiler.cores import sharding
-from tinygrad_lite.compiler.lower import indexing
 from tinygrad_lite.jit.function import Repeated
 
 
@@ -28,7 +27,7 @@ def test_rows_of_a_large_table_are_fetched_a_step_ahead(batch_size, cores, compi
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 def test_looking_ahead_stops_at_the_last_batch(monkeypatch, compiled_steps):
-    monkeypatch.setattr(indexing, "LARGE_TABLE", 0)
+    stress.tune(monkeypatch, prefetched_table_bytes=0)
     stress.fence(monkeypatch, at_end=True)
     table, total = tl.Tensor(np.arange(40.0).reshape(10, 4)), tl.Tensor(np.zeros((4, 4)))
     step = Repeated(lambda rows: total.assign(total + table[rows].T @ (table[rows] + 1)).sum())

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
+from tests.compiler import stress
 from tinygrad_lite import losses, nn, optim
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.codegen import native
@@ -100,7 +101,7 @@ def test_a_weight_does_not_follow_its_source_array():
 
 
 def test_machine_code_is_freed_with_its_last_version(monkeypatch):
-    monkeypatch.setattr(pipeline, "CACHED_PROGRAMS", 1)
+    stress.tune(monkeypatch, cached_programs=1)
     monkeypatch.setattr(pipeline, "_programs", collections.OrderedDict())
     monkeypatch.setattr(native, "_functions", weakref.WeakValueDictionary())
     monkeypatch.setattr(compiling, "KEPT_CALLS", 2)

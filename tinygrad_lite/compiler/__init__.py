@@ -1,6 +1,6 @@
 """From NumPy expressions to vector code. The compiler knows nothing of gradients, layers or optimizers.
 
-`recorder` traces and `simplify` rewrites a `graph`; `lower` makes `kernels` of it, which `fuse` merges, `strands` cuts
-for threads, `tiling` arranges and `memory` places; `codegen` emits them. `program` puts these stages together, and
-`run` runs the result.
+`trace` records a graph, `lower` makes kernels of it, `passes` fuse, tile and place them, `parallel` shards them,
+`codegen` emits machine code, and `runtime` runs it. `ir` has the types that they exchange, `tuning` their heuristic
+constants, and `pipeline` their order.
 """

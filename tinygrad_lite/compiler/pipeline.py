@@ -16,8 +16,7 @@ from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.passes.fusion import fuse
 from tinygrad_lite.compiler.passes.in_place import update_in_place
 from tinygrad_lite.compiler.runtime.program import Program
-
-CACHED_PROGRAMS = 128
+from tinygrad_lite.compiler.tuning import TUNING
 
 _programs: OrderedDict[Hashable, Program] = OrderedDict()
 
@@ -28,7 +27,7 @@ def compile_graph(graph: Graph, streamed: int = 0) -> Program:
     with native.lock:
         if key not in _programs:
             _programs[key] = _compiled(graph, target.host(), streamed)
-            if len(_programs) > CACHED_PROGRAMS:
+            if len(_programs) > TUNING.cached_programs:
                 _programs.popitem(last=False)
         _programs.move_to_end(key)
         return _programs[key]

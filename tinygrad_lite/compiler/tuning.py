@@ -9,7 +9,28 @@ KIB, MIB = 1 << 10, 1 << 20
 class Tuning:
     """Thresholds and cost estimates, by the stage that uses them. Cycles are those of `ir.costs`."""
 
+    # Tracing.
+    # The most elements that are stacked over a loop's iterations, only to be added up in one quick sum afterwards.
+    largest_stacked_for_sum: int = 1 << 24
+    # A table is multiplied before its rows are gathered if each row is gathered this often on average.
+    gathers_per_table_row: int = 4
+    # A scatter adds its rows one after another, so its rounding grows with their number. Longer ones use float64.
+    longest_float32_scatter: int = 65_536
+    # How deep a tree of additions is searched for sparse updates. The search is repeated for each addition.
+    deepest_sparse_sum: int = 8
+
     # Lowering.
+    # Compile time grows faster than a kernel's length, which these bound for inlining and for fusion.
+    longest_inlined: int = 200
+    longest_fused: int = 250
+    # This many quick operations on one array are cheaper to recompute for each user than to store and load.
+    longest_recomputed: int = 4
+    # What a convolution's layout costs later kernels, as a factor. Pooling cannot use whole vectors along a spatial
+    # axis, and with the batch fastest, every matmul of the backward pass fills its vectors whatever the channels.
+    spatial_layout_cost: float = 1.6
+    other_layout_cost: float = 1.25
+    # A table this large no longer fits in a core's own caches, so the next batch's rows are prefetched.
+    prefetched_table_bytes: int = 2 * MIB
     # The C library works a lane at a time, so on more elements NumPy's vector loops are quicker.
     largest_for_c_library: int = 256
 
@@ -43,6 +64,13 @@ class Tuning:
     partial_result_cost: float = 1.5
     # In transfers: an input that every shard reads stays in every cache, where it only takes up room.
     replication_cost: float = 0.125
+    # In transfers: an array that is in no cache, and that every thread must load in full.
+    cold_replication_cost: float = 0.25
+    # In transfers: threads that divide an array within a page keep taking cache lines from each other.
+    false_sharing_write_cost: float = 2
+    false_sharing_read_cost: float = 0.5
+    # Two kernels leave each thread much the same elements if the spans that they divide differ by at most this part.
+    span_tolerance: float = 0.3
 
     # The partitioner.
     # The least work for each shard, over all of its regions. Less would not repay keeping another core awake.
@@ -78,8 +106,21 @@ class Tuning:
     interleave_latency: int = 70
     # but multiplies the code, so a kernel must take this long to repay the time to compile it.
     interleave_cycles: int = 5000
+    # A matmul prefetches the next rows of an operand this large, which is unlikely to be in a core's own caches.
+    prefetched_operand_bytes: int = 256 * KIB
+
+    # Memory planning.
+    # Buffers that threads divide differently keep apart, unless the arena is this large and would grow by this factor.
+    small_arena_bytes: int = 8 * MIB
+    arena_growth: float = 1.2
 
     # The runtime.
+    # Programs are kept for graphs that come again. Each holds machine code, but no data.
+    cached_programs: int = 128
+    # A `While` returns to Python after a few milliseconds, so that Ctrl-C can end it.
+    cycles_between_polls: int = 10_000_000
+    # A plan is timed for long enough that its medians settle.
+    profile_seconds: float = 0.2
     # A waiting thread yields its core every few microseconds, and an idle worker sleeps after a few hundred.
     spins_to_yield: int = 128
     spins_to_sleep: int = 16384

@@ -13,9 +13,7 @@ from tinygrad_lite.compiler.ir.costs import across_tile, even_part, footprint, i
 from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.compiler.ir.kernels import Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
-
-# The bytes of a factor that is unlikely to be in a core's own caches.
-LARGE_FACTOR = 256 * 1024
+from tinygrad_lite.compiler.tuning import TUNING
 
 
 class Reducer:
@@ -88,7 +86,9 @@ class Reducer:
             return {}
         length, ahead = kernel.reduced[0], {}
         for access in accesses_of(kernel.terms):
-            is_large = footprint(access, kernel.extents) * access.buffer.dtype.itemsize >= LARGE_FACTOR
+            is_large = (
+                footprint(access, kernel.extents) * access.buffer.dtype.itemsize >= TUNING.prefetched_operand_bytes
+            )
             has_consecutive_rows = access.strides[self.row :] == (length, 0, 1)
             if is_large and has_consecutive_rows:
                 sweep = Access(access.buffer, height * length, (*access.strides[:-1], height))

@@ -10,14 +10,11 @@ from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.compiler.ir.kernels import Kernel, copy, matmul
 from tinygrad_lite.compiler.ir.layouts import with_fastest
 from tinygrad_lite.compiler.lower.builder import StepBuilder
+from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.primitive import Shape
 
 # The fastest axis of the input, the kernel and the result, or None for any.
 _LAYOUTS = [(0, None, 0), (None, 1, 2), (2, 2, None), (1, 0, 1), (-1, None, -1), (-1, -1, None)]
-# What a layout costs beyond this kernel: pooling cannot use whole vectors along a spatial axis, and with the batch
-# fastest, every matmul of the backward pass fills its vectors whatever the channels.
-_LATER_COSTS: dict[int | None, float] = {0: 1.0, 2: 1.0, -1: 1.6}
-_OTHER_LATER_COST = 1.25
 
 
 def lower_correlation(builder: StepBuilder, node: Node, x: Node, kernel: Node, **options: Shape) -> Access:
@@ -27,7 +24,8 @@ def lower_correlation(builder: StepBuilder, node: Node, x: Node, kernel: Node, *
     def price(layout: tuple[int | None, ...]) -> float:
         kernels, _ = _arranged(node, *places, *layout)
         cycles = sum(costs.cheapest(each.coalesced(), builder.target).cycles for each in kernels)
-        return cycles * _LATER_COSTS.get(layout[0], _OTHER_LATER_COST)
+        later: dict[int | None, float] = {0: 1, 2: 1, -1: TUNING.spatial_layout_cost}
+        return cycles * later.get(layout[0], TUNING.other_layout_cost)
 
     kernels, result = _arranged(node, *places, *min(_LAYOUTS, key=price))
     builder.steps += kernels

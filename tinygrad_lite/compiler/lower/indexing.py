@@ -11,6 +11,7 @@ from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, fill, literal
 from tinygrad_lite.compiler.ir.layouts import viewed
 from tinygrad_lite.compiler.lower.builder import StepBuilder
 from tinygrad_lite.compiler.trace import gathers
+from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import require_p
 from tinygrad_lite.ops.indexing import Key, index_shape, slice_p, view_for_indices
@@ -19,15 +20,17 @@ from tinygrad_lite.ops.shapes import shape_only
 from tinygrad_lite.ops.updates import update_set
 
 _INDEX = np.dtype(np.int64)
-# The bytes of a table that no longer fits in a core's own caches.
-LARGE_TABLE = 2 * 1024 * 1024
 
 
 def lower_gather(builder: StepBuilder, node: Node, x: Node, *indices: Node) -> Access:
     """From a large table, the rows of the next batch are prefetched."""
     table, code = builder.place(x), list[Instruction]()
     upcoming = list(map(_as_given, indices))
-    if table.buffer.bytes >= LARGE_TABLE and x.primitive is INPUT and set(upcoming) <= set(builder.streamed):
+    if (
+        table.buffer.bytes >= TUNING.prefetched_table_bytes
+        and x.primitive is INPUT
+        and set(upcoming) <= set(builder.streamed)
+    ):
         later = [a._replace(buffer=replace(a.buffer, is_upcoming=True)) for a in _broadcast_all(builder, upcoming)]
         code.append(Instruction("prefetch", node.dtype, *indexed(code, table, later)))
     code.append(Instruction("load", node.dtype, *indexed(code, table, _broadcast_all(builder, indices))))

@@ -6,16 +6,14 @@ import numpy as np
 
 from tinygrad_lite.compiler.ir.graph import Graph, Node
 from tinygrad_lite.compiler.ir.operations import OPERATIONS, is_native
+from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.primitive import PRIMITIVES
 from tinygrad_lite.ops.reductions import max_p, min_p, sum_p
 
 REDUCTIONS = {sum_p: "add", max_p: "maximum", min_p: "minimum"}
 # The instruction for each elementwise primitive that has one.
 OPCODES = {PRIMITIVES[name]: name for name in OPERATIONS}
-# Compile time grows faster than a kernel's length, so very long formulas are cut.
-LONGEST_FORMULA = 200
 _QUICK = {"add", "subtract", "multiply", "negative", "where", "equal", "not_equal", "less", "greater", "absolute"}
-_MOST_REPEATED = 4
 
 
 def is_elementwise(node: Node) -> bool:
@@ -45,7 +43,7 @@ def owners(graph: Graph) -> dict[Node, set[Node]]:
         roots = {root for user in users for root in owner.get(user, [user])}
         # A value that is broadcast, or used in a loop, would be computed again and again.
         fits = all(is_reduction(user) or (user in elementwise and user.shape == node.shape) for user in users)
-        has_room = all(root.loop is node.loop and length[root] < LONGEST_FORMULA for root in roots)
+        has_room = all(root.loop is node.loop and length[root] < TUNING.longest_inlined for root in roots)
         if fits and has_room and node not in early and (len(roots) == 1 or node in repeatable):
             owner[node] = roots
             length.update(roots)
@@ -79,6 +77,6 @@ def _repeatable(graph: Graph, elementwise: set[Node]) -> set[Node]:
         if node in elementwise and OPCODES[node.primitive] in _QUICK and node.size > 1:
             arrays = [origins.get(each, (each, 0)) for each in node.operands if each.size == node.size]
             steps = 1 + sum(count for _, count in arrays)
-            if len({origin for origin, _ in arrays}) == 1 and steps <= _MOST_REPEATED:
+            if len({origin for origin, _ in arrays}) == 1 and steps <= TUNING.longest_recomputed:
                 origins[node] = arrays[0][0], steps
     return set(origins)

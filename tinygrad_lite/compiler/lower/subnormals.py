@@ -7,8 +7,7 @@ magnifies it.
 
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
+from tinygrad_lite.compiler.ir.constants import is_sizable
 from tinygrad_lite.compiler.ir.graph import ADVANCE, INPUT, LITERAL, Graph, Node
 from tinygrad_lite.ops import arithmetic, exponentials, rounding
 from tinygrad_lite.ops.reductions import max_p, sum_p
@@ -21,13 +20,6 @@ _MAGNIFIERS = {
 }
 _ABSORBING = arithmetic.add, arithmetic.subtract, arithmetic.maximum
 _SCALING = arithmetic.multiply, arithmetic.divide, arithmetic.sqrt, arithmetic.negative, arithmetic.cast
-# Even the square root of a float32 subnormal is smaller than this.
-_SMALLEST_SIZABLE = float(np.finfo(np.float32).tiny) ** 0.5
-
-
-def is_sizable(constant: np.ndarray | np.generic) -> bool:
-    """Whether a constant is a scalar that dwarfs any subnormal, as the epsilon of a denominator does."""
-    return constant.ndim == 0 and abs(float(constant)) >= _SMALLEST_SIZABLE
 
 
 def needing_subnormals(graph: Graph) -> set[Node]:

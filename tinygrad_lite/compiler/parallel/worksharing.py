@@ -75,11 +75,11 @@ def _transfer(tiled: Tiled, access: Access, spans: Spans, threads: int) -> float
     whole, had, wanted = transfer_cycles(access, kernel), spans.get(buffer), tiled.span(access)
     if 0 < wanted < touched(access, kernel) and wanted * buffer.dtype.itemsize < threads * PAGE:
         # False sharing: the processor prefetches within a page, so threads keep taking lines that others are writing.
-        return whole * (2 if buffer in kernel.writes else 0.5)
+        return whole * (TUNING.false_sharing_write_cost if buffer in kernel.writes else TUNING.false_sharing_read_cost)
     is_replicated = threads > 1 and not wanted
     if had is None or (buffer.slot is None and buffer not in kernel.reads):  # It is in no cache.
-        return whole / 4 if is_replicated else 0
-    if math.isclose(had, wanted, rel_tol=0.3) and not is_replicated:
+        return whole * TUNING.cold_replication_cost if is_replicated else 0
+    if math.isclose(had, wanted, rel_tol=TUNING.span_tolerance) and not is_replicated:
         return 0
     needed = whole / threads if wanted else whole
     return needed * (1 - 1 / max(threads, 2)) if had else needed  # Of a divided array, a thread already has a part.

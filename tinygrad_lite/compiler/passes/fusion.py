@@ -11,8 +11,7 @@ from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.kernels import WRITES, Axis, Instruction, Kernel, needed_for
 from tinygrad_lite.compiler.ir.steps import Region, Step
 from tinygrad_lite.compiler.passes.liveness import changed
-
-LONGEST_BODY = 250
+from tinygrad_lite.compiler.tuning import TUNING
 
 
 @dataclass(eq=False)
@@ -122,7 +121,7 @@ def _absorb(group: _Group, producer: _Group, merged: Kernel) -> None:
 def merge(first: Kernel, second: Kernel) -> Kernel | None:
     """One kernel for both, if the second reads each element just where the first writes it."""
     code = first.body + second.body
-    if (first.reduction and second.reduction) or len(code) > LONGEST_BODY:
+    if (first.reduction and second.reduction) or len(code) > TUNING.longest_fused:
         return None
     stores = {each.argument.start: each.argument for each in first.body if each.operation == "store"}
     loads = [each.argument for each in second.body if each.operation == "load" and each.argument.start in stores]

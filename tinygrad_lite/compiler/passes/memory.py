@@ -12,12 +12,12 @@ from tinygrad_lite.compiler.ir.buffers import Buffer
 from tinygrad_lite.compiler.ir.graph import DType, Order
 from tinygrad_lite.compiler.ir.steps import Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
+from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.primitive import Shape
 
 # A cache line, and the widest vector.
 ALIGNMENT = 64
 PAGE = 4096
-_SMALL_ARENA = 8 * 1024 * 1024
 
 
 def plan(steps: Sequence[Step[Tiled]]) -> tuple[dict[Buffer, list[int]], int]:
@@ -56,10 +56,10 @@ def _by_span(uses: list[list[Buffer]], spans: Mapping[Buffer, int]) -> tuple[dic
         own, length = _packed([[buffer for buffer in buffers if kinds[buffer] == kind] for buffers in uses])
         offsets |= {buffer: size + offset for buffer, offset in own.items()}
         size += length
-    if size < _SMALL_ARENA:
+    if size < TUNING.small_arena_bytes:
         return offsets, size
     tight = _packed(uses)
-    return tight if size > 1.2 * tight[1] else (offsets, size)
+    return tight if size > TUNING.arena_growth * tight[1] else (offsets, size)
 
 
 def _packed(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:

@@ -9,11 +9,10 @@ from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.steps import HostCall, If, Loop, Parallel, Step, While
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.runtime.program import Program, estimated_cycles
+from tinygrad_lite.compiler.tuning import TUNING
 
 # Threads write to their command buffers, so these lie a page apart.
 _GAP = [0] * 512
-# A `While` returns to Python after about this many cycles, so that Ctrl-C can end it.
-_CYCLES_BETWEEN_POLLS = 10_000_000
 
 
 def fork_join(pool: int, run_each: int, buffers: Sequence[int]) -> list[int]:
@@ -112,7 +111,7 @@ class CommandBuffer:
         test = len(self.words) - scope.origin
         leave = self._jump_unless(loop.condition, scope)
         self._add_steps(loop.body, scope)
-        period = max(1, int(_CYCLES_BETWEEN_POLLS / (estimated_cycles(loop.body) + 1)))
+        period = max(1, int(TUNING.cycles_between_polls / (estimated_cycles(loop.body) + 1)))
         self._add(REPEAT, period, period, test)
         self._add(PYTHON, 0)
         self._jump(test)

@@ -8,8 +8,7 @@ from tinygrad_lite.compiler.ir.steps import Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.runtime.executor import Executor
-
-_SECONDS = 0.2
+from tinygrad_lite.compiler.tuning import TUNING
 
 
 def timed_plan(run: Executor) -> str:
@@ -21,7 +20,7 @@ def timed_plan(run: Executor) -> str:
         trial.bound[bound][...] = run.bound[bound]
     trial.timings()
     samples: list[dict[int, float]] = []
-    end = time.perf_counter() + _SECONDS
+    end = time.perf_counter() + TUNING.profile_seconds
     while len(samples) < 3 or time.perf_counter() < end:
         samples.append(trial.timings())
     leaves = [step for step in walk(program.steps) if not isinstance(step, Region)]

@@ -10,16 +10,13 @@ import numpy as np
 
 from tinygrad_lite.compiler.ir.graph import DType, Node
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
+from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.indexing import gather, scatter_add
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.shapes import reshape_p, transpose_p
-
-FEWEST_PICKS_A_ROW = 4
-# A scatter adds its rows one after another, so its rounding grows with their number, unlike that of a product.
-_MOST_PICKS_IN_FLOAT32 = 65_536
 
 
 def checked(index: Symbolic, extent: int) -> Value:
@@ -79,12 +76,12 @@ def _lookup(rows: Symbolic) -> tuple[Symbolic, Symbolic] | None:
 
 def _pays(index: Node, table: Shape, dtype: DType) -> bool:
     is_precise = dtype in (np.float32, np.float64)  # NumPy adds up a product of float16 in float32, but not a scatter.
-    return is_precise and all(table) and index.size >= max(1, FEWEST_PICKS_A_ROW * table[0])
+    return is_precise and all(table) and index.size >= max(1, TUNING.gathers_per_table_row * table[0])
 
 
 def _sums_by_index(rows: Symbolic, index: Symbolic, extent: int) -> Value:
     """For each of `extent` indices, the sum of the rows that have it."""
-    terms = astype(rows, np.float64) if index.size > _MOST_PICKS_IN_FLOAT32 else rows
+    terms = astype(rows, np.float64) if index.size > TUNING.longest_float32_scatter else rows
     return astype(scatter_add(terms, index, shape=(extent, rows.shape[1])), rows.dtype)
 
 

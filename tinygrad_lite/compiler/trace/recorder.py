@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tinygrad_lite.compiler.ir.constants import is_sizable
 from tinygrad_lite.compiler.ir.graph import (
     COUNTER,
     EXITS,
@@ -20,7 +21,6 @@ from tinygrad_lite.compiler.ir.graph import (
     needed,
     order_of,
 )
-from tinygrad_lite.compiler.lower.subnormals import is_sizable
 from tinygrad_lite.compiler.trace import inference, simplify
 from tinygrad_lite.compiler.trace.number import Number
 from tinygrad_lite.compiler.trace.symbolic import Symbolic

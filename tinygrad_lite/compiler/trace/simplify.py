@@ -16,6 +16,7 @@ from tinygrad_lite.compiler.ir.operations import is_native
 from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.compiler.trace.updates import add_as_updates
+from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, square
 from tinygrad_lite.ops.convolution import valid_correlation
 from tinygrad_lite.ops.indexing import gather, scatter_add, slice_p, slice_scatter, view_for_indices
@@ -25,8 +26,6 @@ from tinygrad_lite.ops.reductions import sum_p
 from tinygrad_lite.ops.shapes import broadcast_p, concatenate_p, reshape_p, shape_only, transpose_p
 from tinygrad_lite.ops.updates import update_add, update_set
 
-# The most elements that are stacked over the steps of a loop only to be added up afterwards.
-_LARGEST_KEPT = 1 << 24
 _PRODUCTS = matmul_p, valid_correlation
 
 
@@ -147,7 +146,7 @@ def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
         # One long product after the loop is quicker than a short one in every step.
         left, right = [STACK(factor, length=len(x)) for factor in _operands(value)]
         return np.tensordot(left, right, ((0, 2), (0, 1)))
-    if value.node.primitive is sum_p and len(x) * value.node.operands[0].size <= _LARGEST_KEPT:
+    if value.node.primitive is sum_p and len(x) * value.node.operands[0].size <= TUNING.largest_stacked_for_sum:
         # So is one long sum, such as a bias's gradient, and the rows of a batch then stay apart within the loop.
         axes = (0, *[axis + 1 for axis in value.node.options["axes"]])
         return STACK(*_operands(value), length=len(x)).sum(axis=axes).reshape(value.shape)

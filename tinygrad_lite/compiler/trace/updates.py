@@ -17,7 +17,6 @@ from tinygrad_lite.ops.shapes import transpose_p
 from tinygrad_lite.ops.updates import update_add
 
 _WHOLE = (...,)
-_DEEPEST_SUM = 8
 
 
 class _Update(NamedTuple):
@@ -42,7 +41,11 @@ def add_as_updates(a: Symbolic, b: Symbolic) -> Symbolic | None:
 
 def _updates(node: Node, depth: int = 0) -> list[_Update]:
     """What adding a node amounts to, if it is sparse. Else nothing."""
-    if node.primitive is add and depth < _DEEPEST_SUM and all(each.shape == node.shape for each in node.operands):
+    if (
+        node.primitive is add
+        and depth < TUNING.deepest_sparse_sum
+        and all(each.shape == node.shape for each in node.operands)
+    ):
         first, second = (_updates(each, depth + 1) for each in node.operands)
         return first and second and first + second
     if node.primitive is slice_scatter:
