@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
+from tests.compiler.stress import treat_as_large
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.ir.steps import Region, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
@@ -113,7 +114,8 @@ def test_an_argument_is_copied_once(programs):
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int32, np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("width", [(), (3,)])
-def test_of_many_repeated_indices_the_last_wins(processor, dtype, width):
+def test_of_many_repeated_indices_the_last_wins(monkeypatch, processor, dtype, width):
+    treat_as_large(monkeypatch)
     generator = np.random.default_rng(0)
     index, values = generator.integers(-9, 9, (300, 200)).T, generator.integers(0, 3, (200, 300, *width)).astype(dtype)
     x, expected = np.zeros((9, *width), dtype), np.zeros((9, *width), dtype)
@@ -202,7 +204,7 @@ def random_step(generator):
             case 4:
                 require(value, value.sum() % 5 + np.zeros(3, int) > 0, "a multiple of five")
             case 5:
-                arrays.append(x + y)
+                arrays.append(x + y if place % 2 else x.cumsum(other % 2) + np.sort(y))
             case 6:
 
                 def body(pair, j):
@@ -227,7 +229,9 @@ def random_step(generator):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_updates(seed):
+def test_random_updates(monkeypatch, seed):
+    if seed % 2:
+        treat_as_large(monkeypatch, cores=2 + seed % 3)
     generator = np.random.default_rng(seed)
     step, start = random_step(generator), generator.integers(0, 100, (2, 64, 3))
     ours, theirs = ([tl.Tensor(each) for each in start] for _ in range(2))
@@ -241,3 +245,13 @@ def test_random_updates(seed):
         else:
             assert_same(compiled(i), expected)
     assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("key", [np.s_[::-2, :, [[1], [-1], [1]]], np.s_[[0, 0], 1:, [3, 3], None], np.s_[[2, 2, -3]]])
+def test_many_values_are_added_as_numpy_adds_them(key, order):
+    x = np.arange(3 * 50 * 4 * 30.0).reshape(3, 50, 4, 30).copy(order)
+    values, expected = x[key] % 7, x.copy()
+    np.add.at(expected, key, values)
+    assert_same(tl.Tensor(x, dtype=x.dtype).at[key].add(values), expected)
+    assert_same(tl.jit(lambda x, values: x.at[key].add(values))(x, values), expected)

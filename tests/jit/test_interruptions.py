@@ -39,7 +39,7 @@ def test_ctrl_c_at_any_line_leaves_the_function_right(is_first_call):
     @tl.jit
     def step(x):
         weight.grad = factor * x
-        weight.assign(weight + factor * np.sort(x))
+        weight.assign(weight + factor * np.hypot(x[::-1], 0))  # NumPy computes this, midway through the program.
         return weight * 1
 
     for lines in itertools.count():

@@ -7,7 +7,7 @@ from tinygrad_lite.compiler.codegen import native
 from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.buffers import Slot
 from tinygrad_lite.compiler.ir.graph import Graph
-from tinygrad_lite.compiler.ir.steps import Step, walk
+from tinygrad_lite.compiler.ir.steps import PrefixScan, Step, walk
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.lower.control import lower
@@ -44,7 +44,7 @@ def arrange(graph: Graph, processor: Target, streamed: int = 0) -> tuple[list[St
 def _compiled(graph: Graph, processor: Target, streamed: int) -> Program:
     steps, slots = arrange(graph, processor, streamed)
     offsets, arena_bytes = memory.plan(steps)
-    kernels = [step for step in walk(steps) if isinstance(step, Tiled)]
-    kernels += [kernel.prefetch for kernel in kernels if kernel.prefetch]
+    kernels = [step for step in walk(steps) if isinstance(step, (Tiled, PrefixScan))]
+    kernels += [kernel.prefetch for kernel in kernels if isinstance(kernel, Tiled) and kernel.prefetch]
     functions = dict(zip(map(id, kernels), native.compile_kernels(kernels, processor), strict=True))
     return Program(steps, slots, offsets, arena_bytes, functions, native.driver(processor))

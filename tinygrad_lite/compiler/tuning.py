@@ -33,6 +33,13 @@ class Tuning:
     prefetched_table_bytes: int = 2 * MIB
     # The C library works a lane at a time, so on more elements NumPy's vector loops are quicker.
     largest_for_c_library: int = 256
+    # A rank sort compares all pairs, so on a longer axis NumPy's merge sort or radix sort is quicker.
+    longest_rank_sort: int = 128
+    # On more elements in all, sparing the call to NumPy counts for little, and only a very short axis still gains.
+    few_to_sort: int = 1024
+    longest_of_many_rank_sorts: int = 16
+    # A product is the end of a prefix scan. On more elements, NumPy saves more by not storing the rest than it costs.
+    largest_native_prod: int = 4096
 
     # Updates in place.
     # Up to this fraction of an array is saved or logged to spare a copy of it. Each element takes several accesses.

@@ -1,6 +1,6 @@
 """Records a graph in the primitives that ONNX has, and in the same form at every batch size."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,10 @@ from tinygrad_lite.compiler.trace.inference import Type
 from tinygrad_lite.compiler.trace.recorder import Array, Recorder
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.export.formulas import FORMULAS_FOR_FLOATS, FORMULAS_FOR_INTEGERS
-from tinygrad_lite.export.operators import ARITHMETIC, CONSTANT, RULES, by_primitive
+from tinygrad_lite.export.operators import ARITHMETIC, CONSTANT, RULES
 from tinygrad_lite.ops.arithmetic import astype, select
+from tinygrad_lite.ops.linalg import det_p
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
-
-# The shapes of results that the compiler learns by computing them, which would take too long for a large batch.
-_SHAPES: dict[Primitive, Callable[..., Shape]] = by_primitive(
-    {
-        **dict.fromkeys(["argsort", "cumsum", "cumprod"], lambda x, **options: x.shape),
-        "prod": lambda x: x.shape[:-1],
-        "det": lambda x: x.shape[:-2],
-        "searchsorted": lambda ordered, values, side: values.shape,
-    }
-)
 
 
 class ExportRecorder(Recorder):
@@ -56,10 +47,10 @@ class ExportRecorder(Recorder):
         return self.handle(self.node(CONSTANT, (), {"value": value}, value.shape, value.dtype))
 
     def _try_out(self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> Type:
-        if primitive not in _SHAPES:
+        if primitive is not det_p:
             return super()._try_out(primitive, operands, options)
-        samples = [np.zeros((1,) * each.ndim, each.dtype) for each in operands]
-        return _SHAPES[primitive](*operands, **options), np.asarray(primitive.forward(*samples, **options)).dtype
+        # Computing it, as the compiler does to learn the type, would take too long for a large batch.
+        return operands[0].shape[:-2], det_p.forward(np.ones((1, 1), operands[0].dtype)).dtype
 
 
 def _stays_whole(primitive: Primitive, dtype: DType, options: dict[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """Every form of NumPy indexing, from two primitives: `slice_p` for views and `gather` for arrays of indices."""
 
-import math
+import functools
 import operator
 from collections.abc import Sequence
 from types import EllipsisType, NoneType
@@ -36,16 +36,19 @@ def _scatter_add(values: Value, *indices: Value, shape: Shape) -> Value:
 
 
 def add_at(array: Value, indices: tuple[Value, ...], values: Value) -> None:
-    """`np.add.at`, in less time."""
+    """`np.add.at` in less time, on a new array or a view of one."""
     if not any(map(np.ndim, indices)):  # Nothing can repeat.
         array[indices] += values
-    elif len(indices) == 1 < array.ndim and array.flags.c_contiguous and np.size(values) >= _MANY_ELEMENTS:
-        # NumPy's quick loop takes only single elements of a flat array, and is several times faster than that for rows.
-        rows, width = np.arange(len(array))[indices[0]], math.prod(array.shape[1:])
-        places = rows[..., None] * width + np.arange(width)
-        np.add.at(array.ravel(), places.ravel(), np.broadcast_to(values, rows.shape + array.shape[1:]).ravel())
-    else:
+    elif array.ndim == 1 or np.size(values) < _MANY_ELEMENTS or not array.size:
         np.add.at(array, indices, values)
+    else:  # NumPy's quick loop takes only single elements of a flat array, and is several times faster than the other.
+        memory = (array if array.base is None else array.base).ravel("K")
+        steps = [
+            np.arange(n) * (stride // array.itemsize) for n, stride in zip(array.shape, array.strides, strict=True)
+        ]
+        rows = sum(map(operator.getitem, steps, indices), (array.ctypes.data - memory.ctypes.data) // array.itemsize)
+        places: Value = functools.reduce(np.add.outer, steps[len(indices) :], rows)
+        np.add.at(memory, places.ravel(), np.broadcast_to(values, places.shape).ravel())
 
 
 def _assemble_slices(parts: Sequence[DeferredGradient], shape: Shape) -> Value:

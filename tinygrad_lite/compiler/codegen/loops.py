@@ -62,7 +62,7 @@ class _Emitter:
         return emit(f"udiv i64 {start}, %parts"), emit(f"udiv i64 {stop}, %parts")
 
     def _prefetch(self) -> Callable[[], None]:
-        """What emits a call for the next part of the prefetch, whose address and arguments follow the kernel's."""
+        """A function that emits a call to the next part of the prefetch kernel, whose arguments follow this one's."""
         builder, count = self.builder, len(self.kernel.accesses)
         tiles = math.prod(map(self.tiled.strips, range(len(self.kernel.shape))))
         function = builder.emit(f"load ptr, ptr {builder.offset('%arguments', INT64, count)}")

@@ -16,10 +16,13 @@ from dataclasses import dataclass, replace
 
 import llvmlite.binding as llvm
 
+from tinygrad_lite.compiler.codegen.builder import Builder
 from tinygrad_lite.compiler.codegen.driver import driver_source
 from tinygrad_lite.compiler.codegen.loops import emit_kernel
+from tinygrad_lite.compiler.codegen.scans import emit_scan
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.kernels import Kernel
+from tinygrad_lite.compiler.ir.steps import PrefixScan
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 
@@ -95,9 +98,9 @@ def target_machine(target: Target) -> llvm.TargetMachine:
     return machine.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
 
 
-def compile_kernels(kernels: Sequence[Tiled], target: Target) -> list[Function]:
+def compile_kernels(kernels: Sequence[Tiled | PrefixScan], target: Target) -> list[Function]:
     """The machine code of each kernel."""
-    keys = [(_abstract(tiled, lambda place, access: (place, access.strides)), target) for tiled in kernels]
+    keys = [(_cache_key(kernel), target) for kernel in kernels]
     with lock:
         found = {key: function for key in keys if (function := _functions.get(key)) is not None}
         missing = {key: tiled for key, tiled in zip(keys, kernels, strict=True) if key not in found}
@@ -108,14 +111,13 @@ def compile_kernels(kernels: Sequence[Tiled], target: Target) -> list[Function]:
     return [found[key] for key in keys]
 
 
-def kernel_source(kernels: Sequence[Tiled], target: Target) -> str:
+def kernel_source(kernels: Sequence[Tiled | PrefixScan], target: Target) -> str:
     """A module of LLVM IR that defines `kernel0`, `kernel1` and so on."""
     attributes = f'nounwind "min-legal-vector-width"="{8 * target.vector_bytes}"'
     lines: list[str] = []
     declarations: set[str] = set()
-    for number, tiled in enumerate(kernels):
-        numbered = _abstract(tiled, lambda place, a: Access(Buffer(0, a.buffer.dtype, place), 0, a.strides))
-        for builder in emit_kernel(f"kernel{number}", numbered, target):
+    for number, kernel in enumerate(kernels):
+        for builder in _emitted(f"kernel{number}", kernel, target):
             linkage = "internal" * ("." in builder.name)
             head = f"define {linkage} void @{builder.name}({', '.join(builder.parameters)}) {attributes} {{"
             lines += [head, *builder.lines, "  ret void", "}"]
@@ -130,6 +132,19 @@ def driver(target: Target) -> Driver:
     signature = ctypes.CFUNCTYPE(ctypes.c_int)  # Declaring the argument would only add a conversion to every call.
     run, run_each, with_subnormals, worker = map(library.address, ["run", "run_each", "with_subnormals", "worker"])
     return Driver(signature(run), run_each, with_subnormals, worker, library)
+
+
+def _cache_key(kernel: Tiled | PrefixScan) -> Hashable:
+    if isinstance(kernel, PrefixScan):
+        return kernel.operation, kernel.shape, kernel.array.buffer.dtype
+    return _abstract(kernel, lambda place, access: (place, access.strides))
+
+
+def _emitted(name: str, kernel: Tiled | PrefixScan, target: Target) -> list[Builder]:
+    if isinstance(kernel, PrefixScan):
+        return [emit_scan(name, kernel, target)]
+    numbered = _abstract(kernel, lambda place, a: Access(Buffer(0, a.buffer.dtype, place), 0, a.strides))
+    return emit_kernel(name, numbered, target)
 
 
 def _abstract(tiled: Tiled, describe: Callable[[int, Access], object]) -> Tiled:

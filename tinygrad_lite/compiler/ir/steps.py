@@ -1,4 +1,4 @@
-"""The steps of a program: kernels, host calls, and regions that own further steps.
+"""The steps of a program: kernels, prefix scans, host calls, and regions that own further steps.
 
 `Work` is `Kernel` up to the tiling pass, and `Tiled` from there on.
 """
@@ -6,14 +6,41 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.tiled import Tiled
 
-type Step[Work: (Kernel, Tiled) = Kernel] = Work | HostCall | Region[Work]
+type Step[Work: (Kernel, Tiled) = Kernel] = Work | PrefixScan | HostCall | Region[Work]
+
+
+@dataclass(frozen=True)
+class PrefixScan:
+    """Replaces a dense array by its running sums or products along the middle axis of `shape`, which is at least 2.
+
+    It is no `Kernel`, whose points may be visited in any order. It goes in NumPy's order, and keeps subnormals.
+    """
+
+    operation: Literal["add", "multiply"]
+    shape: tuple[int, int, int]
+    array: Access
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.array.buffer]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return [self.array.buffer]
+
+    def with_accesses(self, function: Callable[[Access], Access]) -> PrefixScan:
+        """The scan with `function` applied to its Access."""
+        return replace(self, array=function(self.array))
+
+    def __str__(self) -> str:
+        return f"prefix scan {list(self.shape)}: {self.operation} along axis 1"
 
 
 @dataclass(frozen=True, eq=False)

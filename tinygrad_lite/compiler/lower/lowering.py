@@ -20,13 +20,17 @@ from tinygrad_lite.compiler.lower.convolution import lower_correlation
 from tinygrad_lite.compiler.lower.elementwise import lower_elementwise, lower_reduction
 from tinygrad_lite.compiler.lower.indexing import lower_gather, lower_scatter_add, lower_update
 from tinygrad_lite.compiler.lower.matmul import lower_matmul
+from tinygrad_lite.compiler.lower.scans import lower_prefix_scan
+from tinygrad_lite.compiler.lower.searching import lower_searchsorted
 from tinygrad_lite.compiler.lower.subnormals import needing_subnormals
 from tinygrad_lite.ops.checks import require_p
 from tinygrad_lite.ops.convolution import valid_correlation
 from tinygrad_lite.ops.indexing import gather, scatter_add, slice_scatter
 from tinygrad_lite.ops.primitive import Primitive
 from tinygrad_lite.ops.products import matmul_p
+from tinygrad_lite.ops.scans import cumprod_p, cumsum_p
 from tinygrad_lite.ops.shapes import concatenate_p
+from tinygrad_lite.ops.sorting import searchsorted_p
 from tinygrad_lite.ops.updates import update_add, update_set
 
 _RULES_FOR_ANY_DTYPE: dict[Primitive, Rule] = {
@@ -42,6 +46,9 @@ _RULES: dict[Primitive, Rule] = _RULES_FOR_ANY_DTYPE | {
     slice_scatter: lower_slice_scatter,
     scatter_add: lower_scatter_add,
     update_add: lower_update,
+    cumsum_p: lower_prefix_scan,
+    cumprod_p: lower_prefix_scan,
+    searchsorted_p: lower_searchsorted,
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access
 from tinygrad_lite.compiler.ir.kernels import Kernel
-from tinygrad_lite.compiler.ir.steps import HostCall, Loop, Parallel, Region, Step, walk
+from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.tuning import TUNING
 
@@ -49,7 +49,7 @@ def serial_cycles(steps: Sequence[Step], target: Target) -> float:
 
 def parallel_cycles(steps: Sequence[Step], target: Target) -> float:
     """The time that untiled steps take on the target's cores. The body of a `While` or an `If` counts once."""
-    return sum(_cycles(step, target) for step in steps if not isinstance(step, HostCall))
+    return sum(_cycles(step, target) for step in steps if isinstance(step, (Kernel, Region)))
 
 
 def _cycles(step: Kernel | Region, target: Target) -> float:

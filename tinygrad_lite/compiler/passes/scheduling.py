@@ -6,7 +6,7 @@ from typing import cast
 
 from tinygrad_lite.compiler.ir.buffers import Buffer
 from tinygrad_lite.compiler.ir.kernels import Kernel
-from tinygrad_lite.compiler.ir.steps import HostCall, Loop, Parallel, Region, Step, While
+from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Region, Step, While
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.passes.prefetching import extract_prefetches, interleave_prefetches
@@ -21,7 +21,7 @@ def tile_all(steps: list[Step], target: Target, invariant: Set[Buffer] = frozens
         if isinstance(step, Kernel):
             tiled += tile(step, target, invariant)
         else:
-            tiled += [step] if isinstance(step, HostCall) else _tiled_region(step, target, invariant)
+            tiled += _tiled_region(step, target, invariant) if isinstance(step, Region) else [step]
     return interleave_prefetches(tiled, prefetches)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tinygrad_lite.compiler.codegen.opcodes import BRANCH, END, MOVE, PYTHON, REPEAT, START
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
-from tinygrad_lite.compiler.ir.steps import HostCall, If, Loop, Parallel, Step, While
+from tinygrad_lite.compiler.ir.steps import HostCall, If, Loop, Parallel, PrefixScan, Region, Step, While
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.runtime.program import Program, estimated_cycles
 from tinygrad_lite.compiler.tuning import TUNING
@@ -68,6 +68,9 @@ class CommandBuffer:
             match step:
                 case Tiled():
                     self._add_kernel(step, scope)
+                case PrefixScan():
+                    function = self._program.functions[id(step)].address
+                    self._extend(self._add(self._program.driver.with_subnormals, 1, function), [step.array], scope)
                 case HostCall():
                     self._add_host_call(step, scope)
                 case Loop():
@@ -78,7 +81,7 @@ class CommandBuffer:
                     self._add_if(step, scope)
                 case Parallel():
                     self._add_parallel(step, scope)
-            if self._has_pauses and isinstance(step, (Tiled, HostCall)):
+            if self._has_pauses and not isinstance(step, Region):
                 self.pauses[self._add(PYTHON, 0)] = step
 
     def _add_kernel(self, tiled: Tiled, scope: _Scope) -> None:

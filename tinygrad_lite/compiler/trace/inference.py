@@ -17,7 +17,9 @@ from tinygrad_lite.ops.indexing import gather, index_shape, scatter_add, slice_s
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import max_p, min_p, sum_p
+from tinygrad_lite.ops.scans import cumprod_p, cumsum_p, prod_p
 from tinygrad_lite.ops.shapes import concatenate_p, shape_only
+from tinygrad_lite.ops.sorting import argsort_p, searchsorted_p
 from tinygrad_lite.ops.updates import update_add, update_set
 
 type Type = tuple[Shape, DType]
@@ -105,6 +107,17 @@ def _valid_correlation(x: Symbolic, kernel: Symbolic, stride: Shape, dilation: S
     return (*x.shape[:2], kernel.shape[1], *output_extents(x.shape[3:], kernel.shape[3:], stride, dilation)), x.dtype
 
 
+def _shaped(shape: Callable[..., Shape], primitive: Primitive) -> Callable[..., Type]:
+    """A rule with the given shape. NumPy finds the dtype, or raises its error, on arrays of one element."""
+
+    def rule(*operands: Symbolic, **options: Any) -> Type:
+        samples = [np.zeros((1,) * each.ndim, each.dtype) for each in operands]
+        dtype = np.asarray(primitive.forward(*samples, **options)).dtype
+        return shape(*operands), dtype
+
+    return rule
+
+
 def _unchanged(x: Symbolic, *others: Symbolic, **options: Any) -> Type:
     return x.shape, x.dtype
 
@@ -119,6 +132,9 @@ _RULES: dict[Primitive, Callable[..., Type]] = {
     slice_scatter: lambda *values, keys, shape: (shape, values[0].dtype),
     scatter_add: lambda values, *indices, shape: (shape, values.dtype),
     **dict.fromkeys([update_set, update_add], _unchanged),
+    **{primitive: _shaped(lambda x: x.shape, primitive) for primitive in (cumsum_p, cumprod_p, argsort_p)},
+    prod_p: _shaped(lambda x: x.shape[:-1], prod_p),
+    searchsorted_p: _shaped(lambda table, values: values.shape, searchsorted_p),
     valid_correlation: _valid_correlation,
     ROW: lambda stack, counter: (stack.shape[1:], stack.dtype),
     STACK: lambda value, length: ((length, *value.shape), value.dtype),

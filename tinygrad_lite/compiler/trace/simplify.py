@@ -14,16 +14,19 @@ import numpy as np
 from tinygrad_lite.compiler.ir.graph import LITERAL, ROW, STACK, TOTAL, DType, Node
 from tinygrad_lite.compiler.ir.operations import is_native
 from tinygrad_lite.compiler.trace import gathers
+from tinygrad_lite.compiler.trace.sorting import rank_sort
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.compiler.trace.updates import add_as_updates
 from tinygrad_lite.compiler.tuning import TUNING
-from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, square
+from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, reciprocal, square
 from tinygrad_lite.ops.convolution import valid_correlation
 from tinygrad_lite.ops.indexing import gather, scatter_add, slice_p, slice_scatter, view_for_indices
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import sum_p
+from tinygrad_lite.ops.scans import prod_p
 from tinygrad_lite.ops.shapes import broadcast_p, concatenate_p, reshape_p, shape_only, transpose_p
+from tinygrad_lite.ops.sorting import argsort_p
 from tinygrad_lite.ops.updates import update_add, update_set
 
 _PRODUCTS = matmul_p, valid_correlation
@@ -123,6 +126,11 @@ def _only_crops(key: tuple[Any, ...]) -> bool:
     return all(entry is ... or (type(entry) is slice and entry.step in (None, 1)) for entry in key)
 
 
+def _prod(x: Symbolic) -> Value:
+    """The last of the cumulative products, which multiplies in NumPy's order. NumPy widens float16 on the way."""
+    return x.cumprod(-1)[..., -1] if 0 < x.size <= TUNING.largest_native_prod and x.dtype != np.float16 else None
+
+
 def _embed(*values: Symbolic, keys: Sequence[tuple[Any, ...]], shape: Shape) -> Value:
     return values[0] if len(values) == 1 and values[0].shape == shape and _only_crops(keys[0]) else None
 
@@ -156,6 +164,9 @@ def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
 _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
     cast: _cast,
     add: add_as_updates,
+    reciprocal: lambda x: 1 / x if x.dtype.kind == "f" else None,
+    argsort_p: rank_sort,
+    prod_p: _prod,
     multiply: _multiply,
     maximum: _maximum,
     square: lambda x: x * x,
