@@ -94,7 +94,7 @@ def test_bytes_do_not_wrap_around(run, loss, expected):
 
 
 @pytest.mark.parametrize("squash", [tl.softmax, tl.log_softmax])
-def test_nothing_is_squashed_twice(run, squash):
+def test_softmax_and_sigmoid_are_never_applied_twice(run, squash):
     assert run(lambda x, y: losses.cross_entropy(squash(x), y), [[20.0, 0, 0]], [0]).item() < 1e-6
 
 

@@ -1,4 +1,4 @@
-"""Cost functions, composed from ops.
+"""Loss functions, composed from ops.
 
 Each is `loss(prediction, target, *, reduction="mean")`, with "mean", "sum" or "none". A target has the shape of the
 prediction, except that `(n,)` and `(n, 1)` are aligned and a scalar stands for every element.
@@ -32,7 +32,7 @@ type Reduction = Literal["mean", "sum", "none"]
 # The label that `cross_entropy` skips unless it is told another.
 IGNORED = -100
 # How far rounding, or a small number added before a logarithm, may take probabilities beyond [0, 1].
-_SLACK = 1e-4
+_TOLERANCE = 1e-4
 
 
 def mse(prediction: Value, target: Value, *, reduction: Reduction = "mean") -> Tensor:
@@ -41,23 +41,23 @@ def mse(prediction: Value, target: Value, *, reduction: Reduction = "mean") -> T
     >>> mse([[1.0], [2.0]], [1.0, 4.0])
     Tensor(2.)
     """
-    prediction, target = _aligned(prediction, target)
-    return _reduced(square(prediction - target), reduction)
+    prediction, target = _align(prediction, target)
+    return _reduce(square(prediction - target), reduction)
 
 
 def mae(prediction: Value, target: Value, *, reduction: Reduction = "mean") -> Tensor:
     """Absolute error, |prediction − target|."""
-    prediction, target = _aligned(prediction, target)
-    return _reduced(abs(prediction - target), reduction)
+    prediction, target = _align(prediction, target)
+    return _reduce(abs(prediction - target), reduction)
 
 
 def huber(prediction: Value, target: Value, *, delta: float = 1.0, reduction: Reduction = "mean") -> Tensor:
     """Half the squared error up to an error of `delta`, and a straight line beyond."""
     if not delta > 0:
         raise ValueError(f"delta must be positive, not {delta}.")
-    prediction, target = _aligned(prediction, target)
+    prediction, target = _align(prediction, target)
     error = prediction - target
-    return _reduced(select(abs(error) <= delta, 0.5 * error**2, delta * (abs(error) - 0.5 * delta)), reduction)
+    return _reduce(select(abs(error) <= delta, 0.5 * error**2, delta * (abs(error) - 0.5 * delta)), reduction)
 
 
 def cross_entropy(
@@ -71,7 +71,7 @@ def cross_entropy(
     """−Σ target · log softmax(prediction), over the last axis.
 
     `prediction` holds logits, or is the result of `softmax`. `target` holds class labels, or has the shape of the
-    prediction and holds class probabilities. `label_smoothing` spreads that share of it evenly over the classes.
+    prediction and holds class probabilities. `label_smoothing` spreads that fraction of it evenly over the classes.
     Labels equal to `ignore_index` cost nothing and are left out of the mean.
 
     >>> cross_entropy([[0.0, 0.0]], [1])
@@ -79,21 +79,21 @@ def cross_entropy(
     """
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must lie in [0, 1], not {label_smoothing}.")
-    logarithms, target = _log_probabilities(prediction), as_tensor(target)
-    if target.shape == logarithms.shape:
-        weights, kept = _probabilities(as_tensor(target, logarithms.dtype), "Class probabilities"), None
+    log_probs, target = _log_probabilities(prediction), as_tensor(target)
+    if target.shape == log_probs.shape:
+        weights, kept = _checked_probabilities(as_tensor(target, log_probs.dtype), "Class probabilities"), None
     else:
-        labels, kept = _labels(target, logarithms.shape, ignore_index)
-        weights = labels[..., None] == np.arange(logarithms.shape[-1], dtype=np.int32)
-    costs = -_product(logarithms, weights).sum(axis=-1)
+        labels, kept = _checked_labels(target, log_probs.shape, ignore_index)
+        weights = labels[..., None] == np.arange(log_probs.shape[-1], dtype=np.int32)
+    losses = -_weighted(log_probs, weights).sum(axis=-1)
     if label_smoothing:
-        uniform = logarithms.mean(axis=-1)
-        costs = (1 - label_smoothing) * costs - label_smoothing * (
+        uniform = log_probs.mean(axis=-1)
+        losses = (1 - label_smoothing) * losses - label_smoothing * (
             uniform if kept is None else select(kept, uniform, 0)
         )
     if kept is None or reduction != "mean":
-        return _reduced(costs, reduction)
-    return _reduced(costs, "sum") / np.maximum(kept.sum(), 1).astype(costs.dtype)  # type: ignore[no-any-return]
+        return _reduce(losses, reduction)
+    return _reduce(losses, "sum") / np.maximum(kept.sum(), 1).astype(losses.dtype)  # type: ignore[no-any-return]
 
 
 def kl_divergence(prediction: Value, target: Value, *, reduction: Reduction = "mean") -> Tensor:
@@ -101,41 +101,43 @@ def kl_divergence(prediction: Value, target: Value, *, reduction: Reduction = "m
 
     As in `cross_entropy`, `prediction` holds logits or log-probabilities, or is the result of `softmax`.
     """
-    logarithms = _log_probabilities(prediction)
-    target = as_tensor(target, logarithms.dtype)
-    if target.shape != logarithms.shape:
-        raise ShapeError(f"The prediction has shape {logarithms.shape}, but the target has shape {target.shape}.")
-    target = _probabilities(target, "Target probabilities")
-    return _reduced(_product(target, np.log(select(target == 0, 1, target)) - logarithms).sum(axis=-1), reduction)
+    log_probs = _log_probabilities(prediction)
+    target = as_tensor(target, log_probs.dtype)
+    if target.shape != log_probs.shape:
+        raise ShapeError(f"The prediction has shape {log_probs.shape}, but the target has shape {target.shape}.")
+    target = _checked_probabilities(target, "Target probabilities")
+    return _reduce(_weighted(target, np.log(select(target == 0, 1, target)) - log_probs).sum(axis=-1), reduction)
 
 
 def binary_cross_entropy(prediction: Value, target: Value, *, reduction: Reduction = "mean") -> Tensor:
     """−target · log(prediction) − (1 − target) · log(1 − prediction), for probabilities.
 
-    The result of `sigmoid` is worked from its logits, which is exact at any magnitude. For other probabilities each
+    The result of `sigmoid` is computed from its logits, which is exact at any magnitude. For other probabilities each
     logarithm stops at −100, as in PyTorch, so that a confident mistake costs a finite amount.
     """
-    prediction, target = _aligned(prediction, target)
+    prediction, target = _align(prediction, target)
     if logits_of(prediction, "sigmoid") is not None:
         return binary_cross_entropy_with_logits(prediction, target, reduction=reduction)
-    target = _probabilities(target, "Targets")
-    prediction = _probabilities(prediction, "Predictions", " For logits, use binary_cross_entropy_with_logits.")
-    logarithms = logits_of(prediction, "softmax")
-    log_yes = np.maximum(np.log(prediction), -100) if logarithms is None else logarithms
-    return _reduced(-_product(target, log_yes) - (1 - target) * np.maximum(np.log1p(-prediction), -100), reduction)
+    target = _checked_probabilities(target, "Targets")
+    prediction = _checked_probabilities(prediction, "Predictions", " For logits, use binary_cross_entropy_with_logits.")
+    log_probs = logits_of(prediction, "softmax")
+    log_p = np.maximum(np.log(prediction), -100) if log_probs is None else log_probs
+    return _reduce(-_weighted(target, log_p) - (1 - target) * np.maximum(np.log1p(-prediction), -100), reduction)
 
 
 def binary_cross_entropy_with_logits(prediction: Value, target: Value, *, reduction: Reduction = "mean") -> Tensor:
-    """The binary cross-entropy of sigmoid(prediction). A result of `sigmoid` is not squashed again."""
-    prediction, target = _aligned(prediction, target)
+    """The binary cross-entropy of sigmoid(prediction). For a result of `sigmoid`, its logits are used."""
+    prediction, target = _align(prediction, target)
     if logits_of(prediction, "softmax") is not None:
         return binary_cross_entropy(prediction, target, reduction=reduction)
-    target = _probabilities(target, "Targets")
+    target = _checked_probabilities(target, "Targets")
     carried = logits_of(prediction, "sigmoid")
     logits = prediction if carried is None else carried
     if logits_of(logits, LOST) is not None:
-        logits = _unless(_are_fractions(logits), logits, "Use binary_cross_entropy", "tl.sigmoid(prediction)")
-    return _reduced(_product(target, softplus(-logits)) + _product(1 - target, softplus(logits)), reduction)
+        logits = _reject_probabilities(
+            _in_unit_interval(logits), logits, "Use binary_cross_entropy", "tl.sigmoid(prediction)"
+        )
+    return _reduce(_weighted(target, softplus(-logits)) + _weighted(1 - target, softplus(logits)), reduction)
 
 
 def are_alignable(first: Shape, second: Shape) -> bool:
@@ -144,12 +146,12 @@ def are_alignable(first: Shape, second: Shape) -> bool:
 
 
 @quietly
-def _product(a: Value, b: Value) -> Value:
-    """A product in which a weight of zero cancels an infinite cost."""
+def _weighted(a: Value, b: Value) -> Value:
+    """`a * b`, where a weight of zero cancels an infinite loss."""
     return chain(a, b)
 
 
-def _aligned(prediction: Value, target: Value) -> tuple[Tensor, Tensor]:
+def _align(prediction: Value, target: Value) -> tuple[Tensor, Tensor]:
     """Both as floats of one dtype and shape. Broadcasting would silently compare every row with every other."""
     prediction = as_floating(as_tensor(prediction))
     target = as_tensor(target, prediction.dtype)
@@ -175,32 +177,32 @@ def _log_probabilities(prediction: Value) -> Tensor:
         logits = before_sigmoid
     remedies = "Pass np.log(prediction)", "tl.log_softmax(prediction)"
     if logits_of(prediction, LOST) is not None:
-        logits = _unless(_are_fractions(prediction), prediction, *remedies)
+        logits = _reject_probabilities(_in_unit_interval(prediction), prediction, *remedies)
     elif is_data and logits is None and given.dtype.kind == "f":
-        logits = _unless(_are_distributions(prediction), prediction, *remedies)
+        logits = _reject_probabilities(_are_distributions(prediction), prediction, *remedies)
     return log_softmax(prediction if logits is None else logits)  # type: ignore[no-any-return]
 
 
-def _are_fractions(values: Tensor) -> Value:
-    return ((values >= -_SLACK) & (values <= 1 + _SLACK)).all()
+def _in_unit_interval(values: Tensor) -> Value:
+    return ((values >= -_TOLERANCE) & (values <= 1 + _TOLERANCE)).all()
 
 
 @quietly
 def _are_distributions(values: Tensor) -> Value:
-    tolerance = max(_SLACK, 2 * float(np.finfo(values.dtype).eps))
-    return _are_fractions(values) & (abs(values.sum(axis=-1) - 1) <= tolerance).all()
+    tolerance = max(_TOLERANCE, 2 * float(np.finfo(values.dtype).eps))
+    return _in_unit_interval(values) & (abs(values.sum(axis=-1) - 1) <= tolerance).all()
 
 
-def _unless(are_probabilities: Value, logits: Tensor, remedy: str, squashed: str) -> Any:
-    """Refuse to squash probabilities a second time."""
+def _reject_probabilities(are_probabilities: Value, logits: Tensor, remedy: str, alternative: str) -> Any:
+    """Raise if the supposed logits are probabilities, which would get a second softmax or sigmoid."""
     message = (
         "This loss takes logits, but the prediction looks like probabilities, and does not carry the logits that they "
-        f"were made from. {remedy}. If the values are logits after all, pass {squashed}."
+        f"were made from. {remedy}. If the values are logits after all, pass {alternative}."
     )
     return require(logits, np.broadcast_to(~are_probabilities, logits.shape), message)
 
 
-def _labels(target: Tensor, shape: Shape, ignored: int) -> tuple[Tensor, Tensor]:
+def _checked_labels(target: Tensor, shape: Shape, ignored: int) -> tuple[Tensor, Tensor]:
     """A checked class label for each row of a prediction of `shape` (-1 if it is ignored), and which ones count."""
     rows, classes = shape[:-1], shape[-1]
     if target.shape not in ((), rows, (*rows, 1)):
@@ -216,13 +218,13 @@ def _labels(target: Tensor, shape: Shape, ignored: int) -> tuple[Tensor, Tensor]
     return select(kept, require(labels, valid | ~kept, message).astype(np.int32), -1), kept
 
 
-def _probabilities(values: Tensor, role: str, remedy: str = "") -> Tensor:
+def _checked_probabilities(values: Tensor, role: str, remedy: str = "") -> Tensor:
     # NaN passes, so that a diverged model is reported as that.
     valid = ~((values < 0) | (values > 1))
     return require(values, valid, f"{role} must lie in [0, 1], but one is {{value}}.{remedy}")  # type: ignore[no-any-return]
 
 
-def _reduced(losses: Value, reduction: Reduction) -> Tensor:
+def _reduce(losses: Value, reduction: Reduction) -> Tensor:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}.")
     result: Tensor = losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()

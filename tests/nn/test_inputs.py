@@ -55,18 +55,18 @@ def test_an_embedding_takes_narrow_integers(call):
 
 
 @pytest.mark.parametrize("wrapper", [lambda model: model, tl.jit], ids=["eager", "compiled"])
-def test_inputs_are_widened_wherever_they_stand(wrapper):
+def test_inputs_are_promoted_in_any_position(wrapper):
     model = Function(lambda x, parts, key: [centered(z) for z in (x, parts["pair"].second, parts["tuple"][0], key)])
     parts = {"pair": Pair(None, PIXELS), "tuple": (PIXELS,)}
     assert_array_equal(wrapper(model)(PIXELS, parts, key=PIXELS), [CENTERED] * 4)
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
-def test_frames_are_widened(kind):
+def test_frames_are_promoted(kind):
     assert_array_equal(nn.Sequential(centered)(kind(PIXELS)), CENTERED)
 
 
-def test_other_inputs_arrive_themselves():
+def test_other_inputs_are_passed_unchanged():
     cache = {"keys": np.ones(2), "steps": [PIXELS]}
     for value in (PIXELS > 0, np.arange(3), cache, pd.DataFrame(CENTERED), "text", 3):
         assert Function(lambda x: x)(value) is value

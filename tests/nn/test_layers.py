@@ -115,7 +115,7 @@ def test_the_padding_vector_starts_at_zero():
     assert_array_equal(nn.Embedding(3, 2, padding_idx=1).weight.numpy().any(axis=1), [True, False, True])
 
 
-def test_dropout_keeps_the_mean_and_rests_in_evaluation(prepare):
+def test_dropout_keeps_the_mean_and_is_off_in_evaluation(prepare):
     layer, x = nn.Dropout(0.2), np.ones(20_000, np.float32)
     call = prepare(layer)
     dropped = call(x).numpy()

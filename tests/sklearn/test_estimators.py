@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import tinygrad_lite as tl
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.sklearn import MLPClassifier, MLPRegressor
-from tinygrad_lite.sklearn.descent import Descent
+from tinygrad_lite.sklearn.stochastic import StochasticSolver
 
 SMALL = {"hidden_layer_sizes": (8,), "batch_size": 40, "max_iter": 30, "learning_rate_init": 0.02, "random_state": 0}
 
@@ -185,14 +185,14 @@ def test_verbose_prints_each_epoch(data, capsys):
 
 def test_an_interrupted_fit_keeps_what_it_learned(data, monkeypatch):
     expected = classifier(max_iter=3).fit(data.x, data.text).predict_proba(data.x)
-    estimator, run_epoch = classifier(), Descent.run_epoch
+    estimator, run_epoch = classifier(), StochasticSolver.run_epoch
 
     def interrupted(*arguments):
         if estimator.n_iter_ == 3:
             raise KeyboardInterrupt
         return run_epoch(*arguments)
 
-    monkeypatch.setattr(Descent, "run_epoch", interrupted)
+    monkeypatch.setattr(StochasticSolver, "run_epoch", interrupted)
     with pytest.warns(UserWarning, match="interrupted"):
         estimator.fit(data.x, data.text)
     np.testing.assert_array_equal(estimator.predict_proba(data.x), expected)

@@ -9,9 +9,13 @@ import tinygrad_lite as tl
 from tests.training.runs import busy_network, fit
 from tinygrad_lite import optim
 from tinygrad_lite.training.callbacks import EarlyStopping, ReduceLROnPlateau
-from tinygrad_lite.training.metrics import Tally
+from tinygrad_lite.training.metrics import MetricTracker
 
-MOMENTS = {"within an epoch": (Tally, "add"), "while writing": (os, "fsync"), "before renaming": (os, "replace")}
+MOMENTS = {
+    "within an epoch": (MetricTracker, "add"),
+    "while writing": (os, "fsync"),
+    "before renaming": (os, "replace"),
+}
 
 
 def run(seed, path, epochs=60, **options):

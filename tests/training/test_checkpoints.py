@@ -170,7 +170,7 @@ def test_a_finished_run_loads_as_it_ended_and_goes_on_from_its_last_epoch(path):
 SHARDED = """
 import sys, numpy as np, tinygrad_lite as tl
 from tests.training.runs import fit
-from tinygrad_lite.compiler.threads import sharding
+from tinygrad_lite.compiler.cores import sharding
 
 def train(epochs, **options):
     tl.seed(0)

@@ -292,7 +292,7 @@ def test_data_is_converted_a_little_at_a_time(tmp_path, wrap):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.float64])
 @pytest.mark.parametrize("compile", [True, False])
-def test_large_arrays_that_the_step_picks_from_train_like_any_other(dtype, compile):
+def test_large_arrays_that_the_step_gathers_from_train_like_any_other(dtype, compile):
     rng = np.random.default_rng(0)
     x, y = rng.integers(0, 4, (4500, 1000)).astype(dtype), rng.integers(3, size=4500)
     x.flags.writeable = False

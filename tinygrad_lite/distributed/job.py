@@ -1,4 +1,4 @@
-"""The processes of an MPI job, and how one that fails ends the others, which would else wait for it for ever."""
+"""MPI communicators, and failure handling: a rank that fails aborts the others, which would otherwise deadlock."""
 
 import atexit
 import os
@@ -23,18 +23,18 @@ rank: int = world.rank
 size: int = world.size
 
 # How long a rank that has failed waits to see whether all the others do too.
-_PATIENCE_SECONDS = 2.0
+_TIMEOUT_SECONDS = 2.0
 
 
-def meet(purpose: str) -> None:
-    """Wait for the other ranks, and end the job if they have come for something else."""
+def rendezvous(purpose: str) -> None:
+    """A barrier that aborts the job if the ranks reach it for different purposes."""
     purposes = world.allgather(purpose)
     if len(set(purposes)) > 1:
         _abort(", and ".join(f"rank {purposes.index(each)} {each}" for each in dict.fromkeys(purposes)) + ".")
 
 
 @contextmanager
-def failing_together() -> Iterator[None]:
+def abort_unless_all_fail() -> Iterator[None]:
     """Let an error through if all ranks have one, so that it can be caught. Otherwise end the job."""
     try:
         yield
@@ -45,7 +45,7 @@ def failing_together() -> Iterator[None]:
 
 
 def _all_have_failed() -> bool:
-    barrier, deadline = _failures.Ibarrier(), time.monotonic() + _PATIENCE_SECONDS
+    barrier, deadline = _failures.Ibarrier(), time.monotonic() + _TIMEOUT_SECONDS
     while not barrier.Test():
         if time.monotonic() > deadline:
             return False
@@ -69,22 +69,22 @@ def _after_uncaught_error(*error: Any, report: Any = sys.excepthook) -> None:
 def _at_exit() -> None:
     """`sys.exit` goes past the exception hook."""
     if not MPI.Is_finalized():
-        meet("has exited")
+        rendezvous("has exited")
 
 
-def _share_out_cores() -> None:
-    """Ranks that each started a thread for every core of their machine would spend their time waiting for a turn."""
-    place = MPI.Get_processor_name(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    neighbours = world.allgather(place).count(place)
+def _limit_threads() -> None:
+    """Divide a machine's cores among its ranks, so that their threads do not oversubscribe it."""
+    host = MPI.Get_processor_name(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    neighbours = world.allgather(host).count(host)
     if "OMP_NUM_THREADS" not in os.environ:
-        share = max(1, get_num_threads() // neighbours)
-        os.environ["OMP_NUM_THREADS"] = str(share)
+        threads = max(1, get_num_threads() // neighbours)
+        os.environ["OMP_NUM_THREADS"] = str(threads)
         # A BLAS or OpenMP library reads the variable only as it loads, which NumPy's already has.
         for library in ThreadpoolController().lib_controllers:
-            library.set_num_threads(min(share, library.num_threads))
+            library.set_num_threads(min(threads, library.num_threads))
 
 
 if size > 1:
-    _share_out_cores()
+    _limit_threads()
     sys.excepthook = _after_uncaught_error
     atexit.register(_at_exit)

@@ -11,25 +11,25 @@ from tinygrad_lite.nn.batch import Batch, current_batch
 from tinygrad_lite.nn.module import Module, in_mode
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.training.objective import forward, values_of
-from tinygrad_lite.training.snapshot import Inventory, Snapshot
+from tinygrad_lite.training.snapshot import Snapshot, TrainingState
 
 
 class _FixedStatistics(Batch):
     """Hides the mixing of `BatchNorm`, whose statistics the ranks do share."""
 
-    def mean(self, mean_here: Value) -> Value:
-        return np.ones_like(mean_here)
+    def mean(self, local_mean: Value) -> Value:
+        return np.ones_like(local_mean)
 
 
 def mixes_rows(model: Module, x: Any) -> bool:
     """Whether the outputs for either half of the batch `x` change when the other half does."""
-    snapshot, rows = Snapshot(Inventory(model, None)), np.arange(len(trees.flatten(x)[0][0]))
+    snapshot, rows = Snapshot(TrainingState(model, None)), np.arange(len(trees.flatten(x)[0][0]))
 
-    def outputs(picked: Any) -> list[Any]:
+    def outputs(indices: Any) -> list[Any]:
         token = current_batch.set(_FixedStatistics())
         try:
             with no_grad(), in_mode(model.modules(), training=True):
-                return trees.flatten(values_of(forward(model, trees.map_leaves(lambda a: Tensor(a[picked]), x))))[0]
+                return trees.flatten(values_of(forward(model, trees.map_leaves(lambda a: Tensor(a[indices]), x))))[0]
         finally:
             current_batch.reset(token)
             snapshot.restore()  # With the random stream, so that each run draws the same numbers.

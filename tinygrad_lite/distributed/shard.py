@@ -1,4 +1,4 @@
-"""One rank's rows of a batch, and the sums that join them to the rest."""
+"""One rank's shard of a batch, and the collective operations on shards."""
 
 import itertools
 import math
@@ -31,25 +31,25 @@ def _all_reduce(values: Array) -> Array:
 
 
 # The compiler has no code for these, so it calls them between two native parts of the step.
-summed: Primitive = Primitive("all_reduce", _all_reduce, lambda g, y, x: summed(g), listed=False)
-# For a sum with which all ranks go on to do the same, and so find the same gradient.
-_summed_alike = Primitive("all_reduce", _all_reduce, lambda g, y, x: size * g, listed=False)
+all_reduce: Primitive = Primitive("all_reduce", _all_reduce, lambda g, y, x: all_reduce(g), listed=False)
+# For a sum after which all ranks compute the same, and so have the same cotangent: its VJP needs no message.
+_all_reduce_replicated = Primitive("all_reduce", _all_reduce, lambda g, y, x: size * g, listed=False)
 
 
 class Shard(Batch):
-    """This rank's run of rows, out of a batch that has at least one for each rank."""
+    """This rank's contiguous rows of a batch that has at least one for each rank."""
 
     def __init__(self, total: int) -> None:
         # Rounding up gives the first rank the most rows, so no rank draws beyond the stream that all go on from.
         self._start, self._stop = (math.ceil(total * each / size) for each in (rank, rank + 1))
         self._total, self._rows = total, self._stop - self._start
-        self.share = self._rows / total
+        self.fraction = self._rows / total
 
     def of(self, batch: Any) -> Any:
         """This rank's rows of each array."""
         return trees.map_leaves(lambda array: array[self._start : self._stop], batch)
 
-    def in_place(self, rows: Value) -> Value:
+    def pad_to_global(self, rows: Value) -> Value:
         """This rank's rows of an output, with zeros where those of the others belong."""
         if rows.shape[:1] != (self._rows,):
             raise ShapeError(
@@ -58,46 +58,46 @@ class Shard(Batch):
             )
         return np.pad(rows, [(self._start, self._total - self._stop), *[(0, 0)] * (rows.ndim - 1)])
 
-    def gathered(self, output: Value) -> Tensor:
+    def all_gather(self, output: Value) -> Tensor:
         """All rows of an output, for a loss that every rank then computes in full."""
         output = as_tensor(output)
         summable = output if output.dtype.kind == "f" else output.astype(np.int64)
-        whole = as_tensor(_summed_alike(self.in_place(summable)), output.dtype)
+        whole = as_tensor(_all_reduce_replicated(self.pad_to_global(summable)), output.dtype)
         if output._logits is not None:
-            whole._remember_logits(output._logits.kind, self.gathered(output._logits.values))
+            whole._remember_logits(output._logits.kind, self.all_gather(output._logits.values))
         return whole
 
-    def count(self, here: int) -> int:
-        return here * self._total // self._rows
+    def count(self, local: int) -> int:
+        return local * self._total // self._rows
 
-    def mean(self, mean_here: Value) -> Value:
-        return summed(self.share * mean_here)
+    def mean(self, local_mean: Value) -> Value:
+        return all_reduce(self.fraction * local_mean)
 
     def uniform(self, shape: Shape) -> Tensor:
         """The numbers that one process would draw for these rows. Compiled code leaves out those that go unused."""
         width = math.prod(shape) // self._rows
-        with _moved_stream(-_STREAM_OFFSET):
+        with _offset_stream(-_STREAM_OFFSET):
             random.random((self._start, width))
             numbers = random.random(shape)
             random.random((self._total - self._stop, width))
         return numbers
 
     @contextmanager
-    def entered(self) -> Iterator[None]:
-        """Show layers this shard, and keep a model's own random draws from repeating those of other ranks."""
+    def activate(self) -> Iterator[None]:
+        """Make this the current batch, and offset the random stream so that ranks draw different numbers."""
         token = current_batch.set(self)
         try:
-            with _moved_stream(_STREAM_OFFSET):
+            with _offset_stream(_STREAM_OFFSET):
                 yield
         finally:
             current_batch.reset(token)
 
 
-def summed_together(arrays: list[Value]) -> list[Value]:
+def all_reduce_coalesced(arrays: list[Value]) -> list[Value]:
     """The sum of each array over the ranks, in one message."""
     # A count of labels must not widen the whole message.
     dtype = np.result_type(*[array.dtype for array in arrays if array.dtype.kind == "f"])
-    total = summed(np.concatenate([array.astype(dtype).ravel() for array in arrays]))
+    total = all_reduce(np.concatenate([array.astype(dtype).ravel() for array in arrays]))
     bounds = itertools.pairwise(itertools.accumulate([array.size for array in arrays], initial=0))
     return [
         total[start:stop].reshape(array.shape).astype(array.dtype)
@@ -106,7 +106,7 @@ def summed_together(arrays: list[Value]) -> list[Value]:
 
 
 @contextmanager
-def _moved_stream(distance: int) -> Iterator[None]:
+def _offset_stream(distance: int) -> Iterator[None]:
     write(stream.counter, read(stream.counter) + distance % 2**64)
     try:
         yield

@@ -1,4 +1,4 @@
-"""What the ranks do together in each step, and after each epoch."""
+"""The data-parallel strategy: what the ranks communicate in each step and after each epoch."""
 
 import warnings
 from collections.abc import Callable
@@ -10,22 +10,22 @@ from tinygrad_lite import trees
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.distributed.job import bulk, rank, size, world
 from tinygrad_lite.distributed.mixing import mixes_rows
-from tinygrad_lite.distributed.shard import Shard, summed_together
+from tinygrad_lite.distributed.shard import Shard, all_reduce_coalesced
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.state import active_tracer, peek, read, write
-from tinygrad_lite.training.data import Arrays
+from tinygrad_lite.training.data import ArrayData
 from tinygrad_lite.training.objective import Objective, forward
 from tinygrad_lite.training.passes import checked_count
-from tinygrad_lite.training.snapshot import Inventory
+from tinygrad_lite.training.snapshot import TrainingState
 from tinygrad_lite.training.strategy import Strategy
 
 type Report = dict[str, Any]
 
 
-class Ranks(Strategy):
-    """Each rank finds its part of a batch's loss and gradients, and one all-reduce adds the parts up."""
+class DataParallel(Strategy):
+    """Each rank computes the loss and the gradients of its shard, and one all-reduce sums them."""
 
     writes_files = rank == 0
 
@@ -33,7 +33,7 @@ class Ranks(Strategy):
         self._model, self._optimizer = model, optimizer
         self._mixes_rows = False
 
-    def probe(self, data: Arrays, batch_size: int | None) -> None:
+    def probe(self, data: ArrayData, batch_size: int | None) -> None:
         """Try the model on a batch, and shard no batches if it mixes their rows."""
         chunk = data.last(32 if batch_size is None else checked_count(batch_size, "batch_size"))
         x = trees.unflatten(chunk.structure, [stack[0] for stack in chunk.stacks])[0]
@@ -50,50 +50,56 @@ class Ranks(Strategy):
     ) -> Report:
         x, y, weights = batch
         rows = len(trees.flatten(x)[0][0])
-        if rows < size or self._mixes_rows:  # They cannot be shared out, so all ranks take them all.
-            return self._alike(objective, forward(model, x), y, weights, with_prediction)
+        if rows < size or self._mixes_rows:  # The batch cannot be sharded, so it is replicated.
+            return self._replicated_loss(objective, forward(model, x), y, weights, with_prediction)
         shard = Shard(rows)
-        with shard.entered():
+        with shard.activate():
             prediction = forward(model, shard.of(x))
         if isinstance(prediction, Tensor) and _is_mean_over_rows(objective):
-            return self._by_shard(objective, prediction, y, weights, with_prediction, shard)
-        return self._alike(objective, trees.map_leaves(shard.gathered, prediction), y, weights, with_prediction)
+            return self._sharded_loss(objective, prediction, y, weights, with_prediction, shard)
+        return self._replicated_loss(
+            objective, trees.map_leaves(shard.all_gather, prediction), y, weights, with_prediction
+        )
 
-    def agree[Decision](self, decision: Decision) -> Decision:
+    def broadcast[Decision](self, decision: Decision) -> Decision:
         return world.bcast(decision)  # type: ignore[no-any-return]
 
     def synchronize(self) -> None:
-        cells = Inventory(self._model, self._optimizer).cells
+        cells = TrainingState(self._model, self._optimizer).cells
         values = bulk.bcast([peek(cell) for cell in cells] if rank == 0 else None)
         if rank != 0:
             for cell, value in zip(cells, values, strict=True):
                 write(cell, value)
 
-    def _by_shard(
+    def _sharded_loss(
         self, objective: Objective, prediction: Tensor, y: Any, weights: Any, with_prediction: bool, shard: Shard
     ) -> Report:
-        """The loss of this rank's rows, weighted by their share of the batch."""
-        own_y, share = shard.of(y), shard.share
-        loss = objective(prediction, own_y, shard.of(weights))
-        if (counted := objective.counted(prediction, own_y)) is not None:
-            share = (counted / np.maximum((y != objective.ignored_label).sum(), 1)).astype(loss.dtype)
-        (part := share * loss).backward()
-        report = objective.report(part, prediction, own_y, with_prediction)
-        parts = [value if name in ("loss", "count") else shard.in_place(value) for name, value in report.items()]
-        return dict(zip(report, self._add_up(parts), strict=True))
+        """The loss of this rank's rows, weighted by their fraction of the batch."""
+        local_y, fraction = shard.of(y), shard.fraction
+        loss = objective(prediction, local_y, shard.of(weights))
+        if (count := objective.count_labels(prediction, local_y)) is not None:
+            fraction = (count / np.maximum((y != objective.ignored_label).sum(), 1)).astype(loss.dtype)
+        (part := fraction * loss).backward()
+        report = objective.report(part, prediction, local_y, with_prediction)
+        parts = [value if name in ("loss", "count") else shard.pad_to_global(value) for name, value in report.items()]
+        return dict(zip(report, self._all_reduce_gradients(parts), strict=True))
 
-    def _alike(self, objective: Objective, prediction: Any, y: Any, weights: Any, with_prediction: bool) -> Report:
-        """The loss of the whole batch, of which each rank answers for an equal part."""
+    def _replicated_loss(
+        self, objective: Objective, prediction: Any, y: Any, weights: Any, with_prediction: bool
+    ) -> Report:
+        """The loss of the whole batch, computed on every rank. Each backpropagates 1 / size of it."""
         loss = objective(prediction, y, weights)
         (part := loss / size).backward()
-        return objective.report(loss, prediction, y, with_prediction) | {"loss": self._add_up([read(part)])[0]}
+        return objective.report(loss, prediction, y, with_prediction) | {
+            "loss": self._all_reduce_gradients([read(part)])[0]
+        }
 
-    def _add_up(self, others: list[Value]) -> list[Value]:
+    def _all_reduce_gradients(self, others: list[Value]) -> list[Value]:
         """Sum the gradients over the ranks, and with them some other values, which are returned."""
         parameters = [each for each in self._optimizer.parameters if each.requires_grad]
         # An eager model may skip a layer on some ranks only, so every parameter has its place in the message.
         has_gradient = np.array([each.grad is not None for each in parameters], np.float32)
-        totals = summed_together([*map(_gradient_to_send, parameters), has_gradient, *others])
+        totals = all_reduce_coalesced([*map(_gradient_to_send, parameters), has_gradient, *others])
         if active_tracer.get() is None:
             has_gradient = totals[len(parameters)]
         for parameter, total, is_used in zip(parameters, totals, has_gradient, strict=False):
@@ -112,5 +118,5 @@ def _gradient_to_send(parameter: Tensor) -> Value:
 
 
 def _in_memory_order(gradient: Value, parameter: Tensor) -> Value:
-    """Transposed if the parameter is column-major, so that it goes into the message and out again as it lies."""
+    """Transposed if the parameter is column-major, so that it is packed and unpacked without reordering."""
     return gradient.T if np.asarray(peek(parameter)).flags.fnc else gradient

@@ -1,4 +1,4 @@
-"""What layers need to know about the whole batch, of which a process may hold only some rows."""
+"""Access to the global batch, of which a data-parallel process holds only a shard."""
 
 from tinygrad_lite import random
 from tinygrad_lite.autograd.tensor import Tensor
@@ -7,18 +7,18 @@ from tinygrad_lite.state import Mode
 
 
 class Batch:
-    """A batch that is all here. `tinygrad_lite.distributed` has a subclass for one that is spread over processes."""
+    """A batch held by one process. `tinygrad_lite.distributed` has a subclass for a sharded one."""
 
-    def count(self, here: int) -> int:
-        """How many of something the whole batch has, if its rows here have this many."""
-        return here
+    def count(self, local: int) -> int:
+        """The global count that corresponds to a count over the local rows."""
+        return local
 
-    def mean(self, mean_here: Value) -> Value:
-        """A mean over the whole batch, from that over its rows here."""
-        return mean_here
+    def mean(self, local_mean: Value) -> Value:
+        """The global mean, given the mean over the local rows."""
+        return local_mean
 
     def uniform(self, shape: Shape) -> Tensor:
-        """The random numbers in [0, 1) that belong to the rows here."""
+        """Uniform random numbers in [0, 1) for the local rows."""
         return random.random(shape)
 
 

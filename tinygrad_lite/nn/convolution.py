@@ -21,22 +21,24 @@ AXIS_NAMES = {1: "length", 2: "height, width"}
 _PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def per_axis(name: str, sizes: Sizes, rank: int, least: int = 1) -> Shape:
+def per_axis(name: str, sizes: Sizes, rank: int, minimum: int = 1) -> Shape:
     """A checked size for each spatial axis."""
     each = np.ravel(sizes)
-    if each.dtype.kind not in "iu" or each.size not in (1, rank) or each.min() < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, or {rank} of them, not {sizes!r}.")
+    if each.dtype.kind not in "iu" or each.size not in (1, rank) or each.min() < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, or {rank} of them, not {sizes!r}.")
     return tuple(np.broadcast_to(each, rank).tolist())
 
 
-class _Convolution(Module):
-    """What the layers share. The weight is `(first, second / groups, *kernel_size)`."""
+class _ConvBase(Module):
+    """The base of the convolutional layers. The weight is `(first, second / groups, *kernel_size)`."""
 
     rank: ClassVar[int]
     in_channels: int
     out_channels: int
 
-    def _create(self, first: int, second: int, outputs: int, kernel_size: Sizes, groups: int, bias: bool) -> None:
+    def _init_parameters(
+        self, first: int, second: int, outputs: int, kernel_size: Sizes, groups: int, bias: bool
+    ) -> None:
         if min(first, second, groups) < 1 or first % groups or second % groups:
             raise ValueError(f"The channels, {first} and {second}, must be positive multiples of groups, {groups}.")
         self.groups, self.kernel_size = groups, per_axis("kernel_size", kernel_size, self.rank)
@@ -50,18 +52,18 @@ class _Convolution(Module):
             raise ShapeError(f"convolution needs the shape {wanted}, with channels first, but got {x.shape}.")
         batch, space = x.shape[: -self.rank - 1], x.shape[-self.rank :]
         kernel = self.weight.reshape(self.groups, -1, *self.weight.shape[1:])
-        y = self._slide(x.reshape(math.prod(batch), self.groups, channels // self.groups, *space), kernel)
+        y = self._convolve(x.reshape(math.prod(batch), self.groups, channels // self.groups, *space), kernel)
         y = y.reshape(*batch, self.out_channels, *y.shape[3:])
         return y if self.bias is None else y + self.bias.reshape(-1, *[1] * self.rank)
 
-    def _slide(self, x: Tensor, kernel: Tensor) -> Any:
+    def _convolve(self, x: Tensor, kernel: Tensor) -> Any:
         raise NotImplementedError
 
     def _describe(self) -> str:
         return f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
 
 
-class _Forward(_Convolution):
+class _Conv(_ConvBase):
     def __init__(
         self,
         in_channels: int,
@@ -76,40 +78,40 @@ class _Forward(_Convolution):
     ) -> None:
         if padding_mode not in _PADDING_MODES:
             raise ValueError(f"padding_mode must be one of {', '.join(_PADDING_MODES)}, not {padding_mode!r}.")
-        self._create(out_channels, in_channels, out_channels, kernel_size, groups, bias)
+        self._init_parameters(out_channels, in_channels, out_channels, kernel_size, groups, bias)
         self.in_channels, self.out_channels, self.padding_mode = in_channels, out_channels, padding_mode
         self.stride, self.dilation = per_axis("stride", stride, self.rank), per_axis("dilation", dilation, self.rank)
-        self.padding = self._margins(padding)
+        self.padding = self._padding_pairs(padding)
 
-    def _margins(self, padding: Sizes | str) -> tuple[tuple[int, int], ...]:
+    def _padding_pairs(self, padding: Sizes | str) -> tuple[tuple[int, int], ...]:
         if not isinstance(padding, str):
-            return tuple([(size, size) for size in per_axis("padding", padding, self.rank, least=0)])
+            return tuple([(size, size) for size in per_axis("padding", padding, self.rank, minimum=0)])
         if padding == "valid":
-            return self._margins(0)
+            return self._padding_pairs(0)
         if padding != "same" or max(self.stride) > 1:
             raise ValueError(f"padding must be a number, 'valid', or 'same' with a stride of 1, not {padding!r}.")
-        lost = [(taps - 1) * gap for taps, gap in zip(self.kernel_size, self.dilation, strict=True)]
-        return tuple([(total // 2, total - total // 2) for total in lost])
+        totals = [(taps - 1) * gap for taps, gap in zip(self.kernel_size, self.dilation, strict=True)]
+        return tuple([(total // 2, total - total // 2) for total in totals])
 
-    def _slide(self, x: Any, kernel: Tensor) -> Any:
+    def _convolve(self, x: Any, kernel: Tensor) -> Any:
         padding, space = self.padding, x.shape[3:]
-        whole = tuple([extent + sum(pair) for extent, pair in zip(space, padding, strict=True)])
-        if min(output_extents(whole, self.kernel_size, self.stride, self.dilation)) < 1:
+        full = tuple([extent + sum(pair) for extent, pair in zip(space, padding, strict=True)])
+        if min(output_extents(full, self.kernel_size, self.stride, self.dilation)) < 1:
             raise ShapeError(f"the kernel {self.kernel_size} does not fit in an input of size {space}. Add padding.")
         if self.padding_mode != "zeros":
             mode: Any = _PADDING_MODES[self.padding_mode]
-            x, padding = np.pad(x, [(0, 0)] * 3 + list(padding), mode), self._margins(0)
+            x, padding = np.pad(x, [(0, 0)] * 3 + list(padding), mode), self._padding_pairs(0)
         return correlation(x, kernel, stride=self.stride, dilation=self.dilation, padding=padding)
 
 
-class Conv1d(_Forward):
-    """Slides kernels along `(batch, channels, length)`. The arguments are those of `Conv2d`."""
+class Conv1d(_Conv):
+    """Convolution over `(batch, channels, length)`. The arguments are those of `Conv2d`."""
 
     rank = 1
 
 
-class Conv2d(_Forward):
-    """Slides kernels over `(batch, channels, height, width)`. The weight is `(out, in / groups, *kernel_size)`.
+class Conv2d(_Conv):
+    """Convolution over `(batch, channels, height, width)`. The weight is `(out, in / groups, *kernel_size)`.
 
     `padding` is a number, a pair, "valid" or "same", and `padding_mode` "zeros", "reflect", "replicate" or "circular".
 
@@ -120,7 +122,7 @@ class Conv2d(_Forward):
     rank = 2
 
 
-class _Transposed(_Convolution):
+class _ConvTranspose(_ConvBase):
     def __init__(
         self,
         in_channels: int,
@@ -133,27 +135,27 @@ class _Transposed(_Convolution):
         bias: bool = True,
         dilation: Sizes = 1,
     ) -> None:
-        self._create(in_channels, out_channels, out_channels, kernel_size, groups, bias)
+        self._init_parameters(in_channels, out_channels, out_channels, kernel_size, groups, bias)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.stride, self.dilation = per_axis("stride", stride, self.rank), per_axis("dilation", dilation, self.rank)
-        self.padding = per_axis("padding", padding, self.rank, least=0)
-        self.output_padding = per_axis("output_padding", output_padding, self.rank, least=0)
+        self.padding = per_axis("padding", padding, self.rank, minimum=0)
+        self.output_padding = per_axis("output_padding", output_padding, self.rank, minimum=0)
 
-    def _slide(self, x: Tensor, kernel: Tensor) -> Any:
-        whole = input_extents(x.shape[3:], self.kernel_size, self.stride, self.dilation)
-        space = tuple((np.array(whole) - 2 * np.array(self.padding) + self.output_padding).tolist())
+    def _convolve(self, x: Tensor, kernel: Tensor) -> Any:
+        full = input_extents(x.shape[3:], self.kernel_size, self.stride, self.dilation)
+        space = tuple((np.array(full) - 2 * np.array(self.padding) + self.output_padding).tolist())
         if min(space) < 1:
-            raise ShapeError(f"a padding of {self.padding} leaves nothing of a result of size {whole}. Reduce it.")
+            raise ShapeError(f"a padding of {self.padding} leaves nothing of a result of size {full}. Reduce it.")
         return transposed_correlation(x, kernel, self.stride, self.dilation, self.padding, space)
 
 
-class ConvTranspose1d(_Transposed):
+class ConvTranspose1d(_ConvTranspose):
     """The transpose of `Conv1d`, which lengthens sequences. The arguments are those of `ConvTranspose2d`."""
 
     rank = 1
 
 
-class ConvTranspose2d(_Transposed):
+class ConvTranspose2d(_ConvTranspose):
     """The transpose of `Conv2d`, which enlarges images. The weight is `(in, out / groups, *kernel_size)`.
 
     `padding` is cut from both sides of the result, and `output_padding` is added at the far side.

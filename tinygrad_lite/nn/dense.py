@@ -1,4 +1,4 @@
-"""Fully connected layers, and chains of layers."""
+"""Fully connected layers, `Sequential` and `MLP`."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,8 +24,8 @@ ACTIVATIONS: dict[str, Callable[[Any], Any]] = {**_RECTIFIERS, **_OTHERS, "tanh"
 class Dense(Module):
     """`activation(x @ weight.T + bias)`, over the last axis of `x`. The weight has shape `(out, in)`.
 
-    `activation` is a function or its name. Unless `initializer` says otherwise, the weights start as He's before a
-    rectifier and as Glorot's before anything else, and the bias at zero.
+    `activation` is a function or its name. By default the weights get He initialization before a rectifier and Glorot
+    initialization otherwise, and the bias is zero.
 
     >>> Dense(3, 2, activation="relu")(np.ones((5, 3))).shape
     (5, 2)
@@ -44,7 +44,7 @@ class Dense(Module):
         self.activation = resolve_activation(activation)
         if initializer is None:
             initializer = init.he_uniform if self.activation in _RECTIFIERS.values() else init.glorot_uniform
-        # Column-major, so that `weight.T` is the contiguous operand that matrix products like best.
+        # Column-major, so that `weight.T` is contiguous, which is the faster layout for the matmul.
         self.weight = Parameter(np.zeros((out_features, in_features), np.float32, order="F"))
         self.weight.assign(initializer(self.weight.shape))
         self.bias = Parameter(init.zeros((out_features,))) if bias else None

@@ -23,12 +23,12 @@ def ones(shape: Shape) -> Tensor:
 
 
 def normal(shape: Shape, std: float = 1.0) -> Tensor:
-    """Normal numbers. Choose the deviation with `functools.partial(init.normal, std=0.02)`."""
+    """Normally distributed values. Set the standard deviation with `functools.partial(init.normal, std=0.02)`."""
     return random.normal(0.0, std, shape)
 
 
 def glorot_uniform(shape: Shape) -> Tensor:
-    """Variance 2 / (fan in + fan out), which keeps signals level through linear, tanh and sigmoid layers."""
+    """Variance 2 / (fan in + fan out), which preserves the scale of signals in linear, tanh and sigmoid layers."""
     return _uniform(shape, 2 / sum(_fans(shape)))
 
 

@@ -13,8 +13,8 @@ from tinygrad_lite.autograd.modes import no_grad
 from tinygrad_lite.autograd.operands import FLOAT32
 from tinygrad_lite.autograd.tensor import Tensor, convert, is_leaf
 from tinygrad_lite.errors import ShapeError
-from tinygrad_lite.nn.inputs import widened
-from tinygrad_lite.nn.summary import Summary, listener
+from tinygrad_lite.nn.inputs import promote_input
+from tinygrad_lite.nn.summary import Summary, recorded_outputs
 
 
 class Parameter(Tensor):
@@ -42,7 +42,7 @@ class Module:
     {'factor': array(2., dtype=float32)}
     """
 
-    # What `predict` keeps between calls. In a slot, it is no part of the model's attributes, copies or files.
+    # The cache of `predict`. As a slot, it stays out of the model's attributes, copies and checkpoints.
     __slots__ = ("__dict__", "__weakref__", "_workspace")
     _workspace: list[Any]
     training: bool
@@ -59,7 +59,7 @@ class Module:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "__init__" in vars(cls):
-            cls.__init__ = _keeping_constants(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = _registering_buffers(cls.__init__)  # type: ignore[method-assign]
 
     def __getstate__(self) -> Any:
         state = super().__getstate__()
@@ -69,19 +69,21 @@ class Module:
         try:
             if len(inputs) == 1 and not options:  # Every layer passes through here, so the usual case is kept short.
                 x = inputs[0]
-                output = self.forward(x if type(x) is Tensor and x._value.dtype is FLOAT32 else widened(x))
+                output = self.forward(x if type(x) is Tensor and x._value.dtype is FLOAT32 else promote_input(x))
             else:
-                output = self.forward(*map(widened, inputs), **{name: widened(x) for name, x in options.items()})
+                output = self.forward(
+                    *map(promote_input, inputs), **{name: promote_input(x) for name, x in options.items()}
+                )
         except ShapeError as error:
             error._add_layer(self, {id(module): name for name, module in self.named_modules()})
             raise
-        if (outputs := listener.get()) is not None:
+        if (outputs := recorded_outputs.get()) is not None:
             outputs[id(self)] = output
         return output
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This Module (named "") and all within it, each once."""
-        return _distinct([(name, member) for name, member in _members(self) if isinstance(member, Module)])
+        return _deduplicate([(name, member) for name, member in _walk(self) if isinstance(member, Module)])
 
     def modules(self) -> list[Module]:
         """This Module and all within it, each once."""
@@ -89,11 +91,11 @@ class Module:
 
     def named_tensors(self) -> list[tuple[str, Tensor]]:
         """Parameters and other saved Tensors. A shared one is listed under each of its names."""
-        return [(name, member) for name, member in _members(self) if isinstance(member, Tensor) and is_leaf(member)]
+        return [(name, member) for name, member in _walk(self) if isinstance(member, Tensor) and is_leaf(member)]
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """The parameters with their dotted names, shared ones once."""
-        tensors = _distinct(self.named_tensors())
+        tensors = _deduplicate(self.named_tensors())
         return [(name, tensor) for name, tensor in tensors if isinstance(tensor, Parameter) or tensor.requires_grad]
 
     def parameters(self) -> list[Tensor]:
@@ -106,7 +108,7 @@ class Module:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Overwrite the parameters and running statistics in place: all of them or, with a ValueError, none."""
-        for tensor, value in _matched(self.named_tensors(), state):
+        for tensor, value in _match_state(self.named_tensors(), state):
             tensor.assign(value)
 
     def train(self, mode: bool = True) -> Self:
@@ -144,12 +146,12 @@ class Module:
     def summary(self, *example: Any) -> Summary:
         """A printable table of the layers, their output shapes for an example input, and their parameter counts."""
         outputs: dict[int, Any] = {}
-        token = listener.set(outputs)
+        token = recorded_outputs.set(outputs)
         try:
             with no_grad(), in_mode(self.modules(), training=False):
                 self(*example)
         finally:
-            listener.reset(token)
+            recorded_outputs.reset(token)
         return Summary.of(self, outputs)
 
     def _set_frozen(self, frozen: bool) -> Self:
@@ -162,7 +164,7 @@ class Module:
         return self
 
     def _attributes(self) -> Mapping[str, Any]:
-        """What is searched for parameters, under the names that they get."""
+        """The attributes that are searched for parameters, by the names that prefix theirs."""
         return vars(self)
 
     def _describe(self) -> str:
@@ -190,23 +192,23 @@ def in_mode(modules: Iterable[Module], *, training: bool) -> Iterator[None]:
             module.training = not training
 
 
-def _keeping_constants(initialize: Callable[..., None]) -> Callable[..., None]:
-    """Make leaves of the Tensors that `__init__` computes, such as a random projection, so that they are saved.
+def _registering_buffers(initialize: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `__init__` so that the Tensors it computes, such as a random projection, become leaves and are saved.
 
-    Later they could not be told from an activation that `forward` has put aside.
+    Later they could not be told from an activation that `forward` has stored.
     """
 
     @functools.wraps(initialize)
     def __init__(self: Module, /, *arguments: Any, **options: Any) -> None:
         initialize(self, *arguments, **options)
-        for _, member in _members(self):
+        for _, member in _walk(self):
             if isinstance(member, Tensor) and not is_leaf(member) and not member.requires_grad:
                 member.assign(member)
 
     return __init__
 
 
-def _members(value: Any, name: str = "", path: frozenset[int] = frozenset()) -> Iterator[tuple[str, Any]]:
+def _walk(value: Any, name: str = "", path: frozenset[int] = frozenset()) -> Iterator[tuple[str, Any]]:
     """Every Module and Tensor within `value`, with its dotted name. `path` guards against references to a parent."""
     if id(value) in path:
         return
@@ -223,17 +225,17 @@ def _members(value: Any, name: str = "", path: frozenset[int] = frozenset()) -> 
     path = path | {id(value)}
     for key, child in children:
         if not isinstance(child, (int, float, str)):
-            yield from _members(child, f"{name}.{key}" if name else str(key), path)
+            yield from _walk(child, f"{name}.{key}" if name else str(key), path)
 
 
-def _distinct(named: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+def _deduplicate(named: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
     first: dict[int, tuple[str, Any]] = {}
     for name, member in named:
         first.setdefault(id(member), (name, member))
     return list(first.values())
 
 
-def _matched(tensors: list[tuple[str, Tensor]], state: Mapping[str, Any]) -> list[tuple[Tensor, NDArray[Any]]]:
+def _match_state(tensors: list[tuple[str, Tensor]], state: Mapping[str, Any]) -> list[tuple[Tensor, NDArray[Any]]]:
     """Each Tensor with its new value, or a ValueError that lists everything that does not fit."""
     names = {name for name, _ in tensors}
     problems = [f"{name} is not in the model" for name in state if name not in names]
@@ -251,7 +253,7 @@ def _matched(tensors: list[tuple[str, Tensor]], state: Mapping[str, Any]) -> lis
             elif tensor in values and not np.array_equal(values[tensor], value, equal_nan=True):
                 problems.append(f"{name} differs from the weight that it is tied to")
             values[tensor] = value
-    problems += [f"{name} is missing" for name, tensor in _distinct(tensors) if tensor not in values]
+    problems += [f"{name} is missing" for name, tensor in _deduplicate(tensors) if tensor not in values]
     if problems:
         raise ValueError(f"These weights are from a different model: {'; '.join(problems)}.")
     return list(values.items())

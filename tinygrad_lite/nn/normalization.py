@@ -1,4 +1,4 @@
-"""Layers that bring their input to a standard scale."""
+"""Normalization layers."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from tinygrad_lite.ops.squares import mean_square
 
 
 class _Normalization(Module):
-    """What the layers share: an optional scale and shift after normalising."""
+    """The base of the normalization layers: an optional scale and shift after normalising."""
 
     def __init__(self, shape: Shape, has_weight: bool, has_bias: bool) -> None:
         if not shape or min(shape) < 1:
@@ -100,16 +100,16 @@ class BatchNorm(_Normalization):
         count = batch.count(x.shape[0] * math.prod(x.shape[2:]))
         if self.training and not self.frozen and count > 1:
             mean, centered, variance = _moments(x, (0, *range(2, x.ndim)), batch)
-            self._track(mean.detach().ravel(), variance.detach().ravel() * (count / (count - 1)))
+            self._update_running_statistics(mean.detach().ravel(), variance.detach().ravel() * (count / (count - 1)))
         else:
             centered, variance = x - self.running_mean.reshape(shape), self.running_var.reshape(shape)
         return self._affine(centered * (1 / np.sqrt(variance + self.eps)), shape)
 
-    def _track(self, mean: Tensor, variance: Tensor) -> None:
+    def _update_running_statistics(self, mean: Tensor, variance: Tensor) -> None:
         self.num_batches_tracked.assign(self.num_batches_tracked + 1)
-        share = 1 / self.num_batches_tracked.astype(mean.dtype) if self.momentum is None else self.momentum
+        momentum = 1 / self.num_batches_tracked.astype(mean.dtype) if self.momentum is None else self.momentum
         for running, latest in ((self.running_mean, mean), (self.running_var, variance)):
-            running.assign((1 - share) * running + share * latest)
+            running.assign((1 - momentum) * running + momentum * latest)
 
 
 # PyTorch has a class for each number of axes.

@@ -1,4 +1,4 @@
-"""Layers that shrink images and sequences, and `Flatten`, which turns them into rows."""
+"""Pooling layers, and `Flatten`."""
 
 import itertools
 import math
@@ -17,7 +17,7 @@ from tinygrad_lite.ops.gathers import windows
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.shapes import along
 
-type Margins = list[tuple[int, int]]
+type PaddingPairs = list[tuple[int, int]]
 
 
 class _Pool(Module):
@@ -26,13 +26,13 @@ class _Pool(Module):
     def __init__(self, size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes, ceil_mode: bool) -> None:
         self.kernel_size, self.ceil_mode = per_axis("kernel_size", size, self.rank), ceil_mode
         self.stride = per_axis("stride", size if stride is None else stride, self.rank)
-        self.padding = per_axis("padding", padding, self.rank, least=0)
+        self.padding = per_axis("padding", padding, self.rank, minimum=0)
         self.dilation, self.axes = per_axis("dilation", dilation, self.rank), tuple(range(-self.rank, 0))
-        if any(2 * margin > extent for margin, extent in zip(self.padding, self.kernel_size, strict=True)):
+        if any(2 * pad > extent for pad, extent in zip(self.padding, self.kernel_size, strict=True)):
             raise ValueError(f"padding may be at most half of kernel_size, {self.kernel_size}, not {self.padding}.")
 
-    def _margins(self, shape: Shape) -> Margins:
-        """What to add around an image, or cut from its end, so that the windows cover it exactly."""
+    def _padding_pairs(self, shape: Shape) -> PaddingPairs:
+        """The padding (negative to crop) before and after each spatial axis with which the windows tile it exactly."""
         if len(shape) - self.rank not in (1, 2):
             raise ShapeError(f"pooling needs the shape (batch, channels, {AXIS_NAMES[self.rank]}), but got {shape}.")
         space, padding, stride = np.array(shape[-self.rank :]), np.array(self.padding), np.array(self.stride)
@@ -45,7 +45,7 @@ class _Pool(Module):
         return list(zip(self.padding, after.tolist(), strict=True))
 
     def _windows(self, x: Any) -> Any:
-        """`(..., rows, columns, height, width)`, for an image that has its margins."""
+        """The windows of a padded image, as `(..., rows, columns, height, width)`."""
         first = x.ndim - self.rank
         if self.stride == self.kernel_size and max(self.dilation) == 1:  # Its gradient is then a mere reshape.
             pairs = [(extent // taps, taps) for extent, taps in zip(x.shape[first:], self.kernel_size, strict=True)]
@@ -75,9 +75,9 @@ class _MaxPool(_Pool):
 
     def forward(self, x: Value) -> Any:
         x = as_floating(as_tensor(x))
-        margins = self._margins(x.shape)
-        inside = padded(np.ones(x.shape[-self.rank :], bool), margins)
-        x = padded(x, margins)
+        pads = self._padding_pairs(x.shape)
+        inside = padded(np.ones(x.shape[-self.rank :], bool), pads)
+        x = padded(x, pads)
         return self._windows(x if inside.all() else select(inside, x, -np.inf)).max(axis=self.axes)
 
 
@@ -111,11 +111,11 @@ class _AvgPool(_Pool):
 
     def forward(self, x: Value) -> Any:
         x = as_floating(as_tensor(x))
-        margins = self._margins(x.shape)
+        pads = self._padding_pairs(x.shape)
         border = self.padding if self.count_include_pad else (0,) * self.rank
         counted = np.ones(np.add(x.shape[-self.rank :], np.multiply(border, 2)), x.dtype)
-        counted = padded(counted, [(before - n, after - n) for (before, after), n in zip(margins, border, strict=True)])
-        return self._windows(padded(x, margins)).sum(axis=self.axes) / self._windows(counted).sum(axis=self.axes)
+        counted = padded(counted, [(before - n, after - n) for (before, after), n in zip(pads, border, strict=True)])
+        return self._windows(padded(x, pads)).sum(axis=self.axes) / self._windows(counted).sum(axis=self.axes)
 
 
 class AvgPool1d(_AvgPool):

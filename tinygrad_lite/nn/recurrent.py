@@ -27,10 +27,10 @@ def check_batch_first(batch_first: bool) -> None:
 
 
 class _Recurrent(Module):
-    """Stacking, directions and states. A subclass supplies one step."""
+    """The base of the recurrent layers: it handles layers, directions and states, and a subclass supplies the cell."""
 
     gates: ClassVar[int]
-    adds_biases: ClassVar[bool] = True
+    merges_biases: ClassVar[bool] = True
     proj_size = 0
 
     def __init__(
@@ -50,25 +50,27 @@ class _Recurrent(Module):
         self.bidirectional, self.dropout = bidirectional, Dropout(dropout)
         for layer in range(num_layers):
             for suffix in self._suffixes(layer):
-                self._create(suffix, self._state_sizes()[0] * (1 + bidirectional) if layer else input_size, bias)
+                self._init_parameters(
+                    suffix, self._state_sizes()[0] * (1 + bidirectional) if layer else input_size, bias
+                )
 
     def forward(self, x: Value, hx: Any = None) -> tuple[Any, Any]:
         """The last layer's outputs, and each layer's and direction's final state, which is how `hx` is given too."""
         x = as_tensor(x, vars(self)["weight_ih_l0"].dtype)
         if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or x.shape[-2] == 0:
             raise ShapeError(f"the input must be (batch, steps, {self.input_size}) with steps > 0, not {x.shape}.")
-        starts = zip(*self._initial(hx, x.shape[:-2], x.dtype), strict=True)
+        starts = zip(*self._initial_state(hx, x.shape[:-2], x.dtype), strict=True)
         x, finals = np.moveaxis(x, -2, 0), []
         for layer in range(self.num_layers):
             # Masks are drawn with the batch first, so that a row gets the same one in a shard of the batch.
             x = self.dropout(x.swapaxes(0, -2)).swapaxes(0, -2) if layer else x
-            runs = [self._run(suffix, x, next(starts)) for suffix in self._suffixes(layer)]
+            runs = [self._run_direction(suffix, x, next(starts)) for suffix in self._suffixes(layer)]
             finals += [final for final, _ in runs]
             x = np.concatenate([outputs for _, outputs in runs], -1) if self.bidirectional else runs[0][1]
         state = tuple([np.stack(each) for each in zip(*finals, strict=True)])
         return np.moveaxis(x, 0, -2), state if len(state) > 1 else state[0]
 
-    def _step(self, from_input: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
+    def _step(self, input_gates: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
         raise NotImplementedError
 
     def _state_sizes(self) -> Shape:
@@ -77,7 +79,7 @@ class _Recurrent(Module):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"l{layer}", f"l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def _create(self, suffix: str, inputs: int, bias: bool) -> None:
+    def _init_parameters(self, suffix: str, inputs: int, bias: bool) -> None:
         rows, bound = self.gates * self.hidden_size, 1 / math.sqrt(self.hidden_size)
         shapes: dict[str, Shape] = {"weight_ih": (rows, inputs), "weight_hh": (rows, self._state_sizes()[0])}
         if bias:
@@ -88,7 +90,7 @@ class _Recurrent(Module):
             # Drawn transposed, so that weights are column-major as in Dense.
             setattr(self, f"{name}_{suffix}", Parameter(random.uniform(-bound, bound, shape[::-1]).T))
 
-    def _initial(self, given: Any, batch: Shape, dtype: np.dtype[Any]) -> list[Tensor]:
+    def _initial_state(self, given: Any, batch: Shape, dtype: np.dtype[Any]) -> list[Tensor]:
         shapes = [(self.num_layers * (1 + self.bidirectional), *batch, size) for size in self._state_sizes()]
         if given is None:
             return [as_tensor(np.broadcast_to(np.zeros((), dtype), shape)) for shape in shapes]
@@ -98,23 +100,23 @@ class _Recurrent(Module):
             raise ShapeError(f"the initial state must be {wanted}, with the layers before the batch, not {found}.")
         return parts
 
-    def _run(self, suffix: str, x: Any, start: State) -> tuple[State, Any]:
-        from_inputs, recurrence = getattr(self, f"weight_ih_{suffix}"), getattr(self, f"weight_hh_{suffix}")
+    def _run_direction(self, suffix: str, x: Any, start: State) -> tuple[State, Any]:
+        weight_ih, weight_hh = getattr(self, f"weight_ih_{suffix}"), getattr(self, f"weight_hh_{suffix}")
         biases = {name: getattr(self, f"bias_{name}_{suffix}", None) for name in ("ih", "hh")}
 
-        if biases["hh"] is not None and self.adds_biases:  # Then one serves for both, outside the loop.
+        if biases["hh"] is not None and self.merges_biases:  # Add the two biases once, outside the loop.
             biases = {"ih": biases["ih"] + biases["hh"], "hh": None}
 
-        def step(state: State, from_input: Any) -> tuple[State, Any]:
-            state = self._step(from_input, state, recurrence, biases["hh"])
+        def step(state: State, input_gates: Any) -> tuple[State, Any]:
+            state = self._step(input_gates, state, weight_hh, biases["hh"])
             if self.proj_size:
                 state = state[0] @ getattr(self, f"weight_hr_{suffix}").T, *state[1:]
             return state, state[0]
 
-        # The inputs of all steps are known beforehand, so they take one large product.
-        return scan(step, start, affine(x, from_inputs, biases["ih"]), reverse=suffix.endswith("reverse"))
+        # The inputs of all steps are known beforehand, so their projection is one large matmul.
+        return scan(step, start, affine(x, weight_ih, biases["ih"]), reverse=suffix.endswith("reverse"))
 
-    def _gates(self, values: Any) -> list[Any]:
+    def _split_gates(self, values: Any) -> list[Any]:
         size = self.hidden_size
         return [values[..., gate * size : (gate + 1) * size] for gate in range(self.gates)]
 
@@ -143,17 +145,17 @@ class RNN(_Recurrent):
         super().__init__(input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
         self.nonlinearity = nonlinearity
 
-    def _step(self, from_input: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
-        return ((np.tanh if self.nonlinearity == "tanh" else relu)(affine(state[0], weight, from_input)),)
+    def _step(self, input_gates: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        return ((np.tanh if self.nonlinearity == "tanh" else relu)(affine(state[0], weight, input_gates)),)
 
 
 class GRU(_Recurrent):
     """A gated recurrent unit, with its gates in the order reset, update, new. The arguments are those of `LSTM`."""
 
-    gates, adds_biases = 3, False
+    gates, merges_biases = 3, False
 
-    def _step(self, from_input: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
-        inputs, hidden = self._gates(from_input), self._gates(affine(state[0], weight, bias))
+    def _step(self, input_gates: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        inputs, hidden = self._split_gates(input_gates), self._split_gates(affine(state[0], weight, bias))
         reset, update = sigmoid_p(inputs[0] + hidden[0]), sigmoid_p(inputs[1] + hidden[1])
         new = np.tanh(inputs[2] + reset * hidden[2])
         return (new + update * (state[0] - new),)
@@ -191,5 +193,5 @@ class LSTM(_Recurrent):
     def _state_sizes(self) -> Shape:
         return self.proj_size or self.hidden_size, self.hidden_size
 
-    def _step(self, from_input: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
-        return lstm_step(affine(state[0], weight, from_input), state[1])
+    def _step(self, input_gates: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
+        return lstm_step(affine(state[0], weight, input_gates), state[1])

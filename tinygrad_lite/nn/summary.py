@@ -6,7 +6,7 @@ from tinygrad_lite import trees
 from tinygrad_lite.state import Mode
 
 # While a summary is made, each Module leaves its output here, under its id.
-listener: Mode[dict[int, Any] | None] = Mode("listener", default=None)
+recorded_outputs: Mode[dict[int, Any] | None] = Mode("recorded_outputs", default=None)
 
 
 class Summary(str):

@@ -39,68 +39,68 @@ def attention(q: Value, k: Value, v: Value, mask: Value = None, causal: bool = F
         raise ShapeError(
             f"attention needs shapes (..., n, d), (..., m, d) and (..., m, e), not {q.shape}, {k.shape} and {v.shape}."
         )
-    weights, v = _weights(q, k, v, [] if mask is None else [as_tensor(mask)], causal)
+    weights, v = _attention_weights(q, k, v, [] if mask is None else [as_tensor(mask)], causal)
     return weights @ v
 
 
-def _weights(q: Any, k: Any, v: Any, masks: list[Tensor], causal: bool) -> tuple[Any, Any]:
+def _attention_weights(q: Any, k: Any, v: Any, masks: list[Tensor], causal: bool) -> tuple[Any, Any]:
     """The attention weights, and the values to apply them to.
 
-    A weight of 0 does not cancel a NaN in a matmul. So NaN and infinity are taken out of the factors and put into the
-    scores, where the masks can hide them.
+    A weight of 0 does not cancel a NaN in a matmul. So non-finite values are zeroed in the operands and added to the
+    scores as NaN, where the masks can remove them.
     """
-    flaws = []
+    nan_terms = []
     if (masks or causal) and not is_known_finite(v):
-        v, flaws = _finite_part(v), [_flaws(v).mT]
+        v, nan_terms = _finite_part(v), [_nan_if_nonfinite(v).mT]
     if (masks or (causal and q.shape[-2] < k.shape[-2])) and not (is_known_finite(q) and is_known_finite(k)):
-        q, k, flaws = _finite_part(q), _finite_part(k), [*flaws, _flaws(q), _flaws(k).mT]
-    scores = sum(flaws, (q @ k.mT) * (1 / math.sqrt(q.shape[-1])))
+        q, k, nan_terms = _finite_part(q), _finite_part(k), [*nan_terms, _nan_if_nonfinite(q), _nan_if_nonfinite(k).mT]
+    scores = sum(nan_terms, (q @ k.mT) * (1 / math.sqrt(q.shape[-1])))
     for mask in masks:
         if not _broadcasts(mask.shape, scores.shape):
             raise ShapeError(f"a mask of shape {mask.shape} does not fit attention scores of shape {scores.shape}.")
-        shown = _shown(mask)
+        unmasked = _unmasked(mask)
         if mask.dtype != bool:
             scores = scores + mask.astype(scores.dtype)
-        if mask.dtype == bool or flaws:
-            scores = select(shown, scores, -np.inf)
+        if mask.dtype == bool or nan_terms:
+            scores = select(unmasked, scores, -np.inf)
     if causal:
         scores = select(np.tri(*scores.shape[-2:], dtype=bool), scores, -np.inf)
     return softmax_without_logits(scores, -1), v
 
 
-def _shown(mask: Tensor) -> Any:
-    """Where a mask of `attention` hides nothing."""
+def _unmasked(mask: Tensor) -> Any:
+    """True where a mask of `attention` allows attending."""
     if mask.dtype.kind not in "bf":  # Adding a mask of ones and zeros would hide nothing.
         raise TypeError(f"A mask holds booleans or floats, not {mask.dtype}. Convert it with .astype(bool).")
     return mask if mask.dtype == bool else mask != -np.inf
 
 
 @quietly
-def _flaws(x: Any) -> Any:
+def _nan_if_nonfinite(x: Any) -> Any:
     """For each row, NaN if it holds a NaN or an infinity, and else 0."""
     return (x.detach() * 0).sum(axis=-1, keepdims=True)
 
 
-def _zero_flaws(x: Value) -> Value:
+def _zero_nonfinite(x: Value) -> Value:
     return select(np.isfinite(x), x, 0)
 
 
-# Its gradient needs no mask: at a flaw it is 0 if that is hidden, and NaN if not.
-_finite_part = Primitive("finite part", _zero_flaws, lambda g, y, x: g, definition=_zero_flaws, listed=False)
+# Its VJP needs no mask: at a non-finite element the cotangent is 0 if that is masked, and NaN if not.
+_finite_part = Primitive("finite part", _zero_nonfinite, lambda g, y, x: g, definition=_zero_nonfinite, listed=False)
 
 
-def _without_hidden_flaws(x: Any, shown: Any) -> Any:
-    """`x` with zeros for NaN and infinity in the steps not `shown`, which would reach the weights' gradients."""
-    return x if is_known_finite(x) else select(shown[..., None] | np.isfinite(x), x, 0)
+def _zero_masked_nonfinite(x: Any, unmasked: Any) -> Any:
+    """`x` with NaN and infinity zeroed in masked steps, from where they would reach the weights' gradients."""
+    return x if is_known_finite(x) else select(unmasked[..., None] | np.isfinite(x), x, 0)
 
 
-def _cleared(inputs: list[Any], masks: list[Any]) -> list[Any]:
+def _sanitize_masked_keys(inputs: list[Any], masks: list[Any]) -> list[Any]:
     """A layer's query, key and value, made finite at the keys that no query sees."""
     if not masks:
         return inputs
-    shown = with_rank(functools.reduce(operator.and_, map(_shown, masks)), 3).any(axis=(-3, -2))
-    cleared = {id(each): _without_hidden_flaws(each, shown) for each in inputs[1:]}
-    return [cleared.get(id(each), each) for each in inputs]
+    unmasked = with_rank(functools.reduce(operator.and_, map(_unmasked, masks)), 3).any(axis=(-3, -2))
+    sanitized = {id(each): _zero_masked_nonfinite(each, unmasked) for each in inputs[1:]}
+    return [sanitized.get(id(each), each) for each in inputs]
 
 
 def _broadcasts(shape: Shape, target: Shape) -> bool:
@@ -159,14 +159,14 @@ class MultiheadAttention(Module):
         scores = *q.shape[:-2], self.num_heads, q.shape[-2], k.shape[-2]
         masks = self._masks(key_padding_mask, attn_mask, scores)
         if q is not k:
-            inputs = _cleared(inputs, [*masks, np.tri(*scores[-2:], dtype=bool)] if is_causal else masks)
+            inputs = _sanitize_masked_keys(inputs, [*masks, np.tri(*scores[-2:], dtype=bool)] if is_causal else masks)
         elif key_padding_mask is not None:  # A step that is only hidden from the others still counts as a query.
-            inputs = _cleared(inputs, masks[:1])
-        q, k, v = map(self._heads, self._project(*inputs))
-        weights, v = _weights(q, k, v, masks, is_causal)
+            inputs = _sanitize_masked_keys(inputs, masks[:1])
+        q, k, v = map(self._split_heads, self._project(*inputs))
+        weights, v = _attention_weights(q, k, v, masks, is_causal)
         weights = self.dropout(weights)
-        mixed = (weights @ v).swapaxes(-2, -3)
-        outputs = self.out_proj(mixed.reshape(*mixed.shape[:-2], self.embed_dim))
+        context = (weights @ v).swapaxes(-2, -3)
+        outputs = self.out_proj(context.reshape(*context.shape[:-2], self.embed_dim))
         return outputs, (weights.mean(axis=-3) if average_attn_weights else weights) if need_weights else None
 
     def _inputs(self, *given: Value) -> list[Any]:
@@ -190,23 +190,23 @@ class MultiheadAttention(Module):
         weights = [getattr(self, f"{name}_proj_weight") for name in "qkv"] if packed is None else np.split(packed, 3)
         return list(map(affine, inputs, weights, [None] * 3 if bias is None else np.split(bias, 3)))
 
-    def _heads(self, x: Any) -> Any:
+    def _split_heads(self, x: Any) -> Any:
         return x.reshape(*x.shape[:-1], self.num_heads, self.embed_dim // self.num_heads).swapaxes(-2, -3)
 
     def _masks(self, padding: Value, pairs: Value, scores: Shape) -> list[Tensor]:
         """The masks as `attention` takes them, for scores of shape `(batch, heads, queries, keys)`."""
         batch, matrix, masks = scores[:-3], scores[-2:], []
         if padding is not None:
-            masks.append(_shaped("key_padding_mask", padding, {(*batch, scores[-1]): (*batch, 1, 1, scores[-1])}))
+            masks.append(_reshape_mask("key_padding_mask", padding, {(*batch, scores[-1]): (*batch, 1, 1, scores[-1])}))
         if pairs is not None:
-            masks.append(_shaped("attn_mask", pairs, {matrix: matrix, (math.prod(scores[:-2]), *matrix): scores}))
+            masks.append(_reshape_mask("attn_mask", pairs, {matrix: matrix, (math.prod(scores[:-2]), *matrix): scores}))
         return [~mask if mask.dtype == bool else mask for mask in masks]
 
     def _describe(self) -> str:
         return f"{self.embed_dim}, num_heads={self.num_heads}"
 
 
-def _shaped(name: str, mask: Value, allowed: dict[Shape, Shape]) -> Any:
+def _reshape_mask(name: str, mask: Value, allowed: dict[Shape, Shape]) -> Any:
     mask = as_tensor(mask)
     if mask.shape not in allowed:
         raise ShapeError(f"{name} must have the shape {' or '.join(map(str, allowed))}, not {mask.shape}.")
@@ -253,8 +253,8 @@ class TransformerEncoderLayer(Module):
 
         x = as_tensor(src, self.linear1.weight.dtype)
         if src_key_padding_mask is not None:  # The residual connections pass padding on to the other weights.
-            padding = _shaped("key_padding_mask", src_key_padding_mask, {x.shape[:-1]: x.shape[:-1]})
-            x = _without_hidden_flaws(x, ~padding if padding.dtype == bool else _shown(padding))
+            padding = _reshape_mask("key_padding_mask", src_key_padding_mask, {x.shape[:-1]: x.shape[:-1]})
+            x = _zero_masked_nonfinite(x, ~padding if padding.dtype == bool else _unmasked(padding))
         for norm, block in ((self.norm1, attend), (self.norm2, feed_forward)):
             x = x + self.dropout(block(norm(x))) if self.norm_first else norm(x + self.dropout(block(x)))
         return x

@@ -1,4 +1,4 @@
-"""Continuous distributions that are a formula of uniform numbers, so that gradients reach every parameter."""
+"""Continuous distributions, reparameterized from uniform samples so that gradients reach every parameter."""
 
 import math
 from collections.abc import Callable
@@ -11,12 +11,12 @@ from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Shape, Value
-from tinygrad_lite.random.stream import exponentials, fractions, gumbels, sample_shape
+from tinygrad_lite.random.stream import exponentials, gumbels, sample_shape, uniforms
 
 
 def random(size: Any = None, dtype: DTypeLike = np.float32) -> Tensor:
     """Uniform numbers in [0, 1)."""
-    return wrap(fractions(sample_shape(size), dtype))
+    return wrap(uniforms(sample_shape(size), dtype))
 
 
 def uniform(low: Value = 0.0, high: Value = 1.0, size: Any = None) -> Tensor:
@@ -26,15 +26,15 @@ def uniform(low: Value = 0.0, high: Value = 1.0, size: Any = None) -> Tensor:
 
 
 def standard_normal(size: Any = None, dtype: DTypeLike = np.float32) -> Tensor:
-    """Normal numbers with mean 0 and deviation 1, by Box and Muller's transform."""
+    """Normal numbers with mean 0 and standard deviation 1, by the Box-Muller transform."""
     shape = sample_shape(size)
     radius = np.sqrt(2 * exponentials(shape, dtype))
-    return wrap(radius * np.cos(2 * math.pi * fractions(shape, dtype)))
+    return wrap(radius * np.cos(2 * math.pi * uniforms(shape, dtype)))
 
 
 def normal(loc: Value = 0.0, scale: Value = 1.0, size: Any = None) -> Tensor:
-    """Normal numbers with mean `loc` and deviation `scale`."""
-    return placed(standard_normal, loc, scale, size)
+    """Normal numbers with mean `loc` and standard deviation `scale`."""
+    return location_scale(standard_normal, loc, scale, size)
 
 
 def lognormal(mean: Value = 0.0, sigma: Value = 1.0, size: Any = None) -> Tensor:
@@ -57,30 +57,30 @@ def standard_exponential(size: Any = None, dtype: DTypeLike = np.float32) -> Ten
 
 def exponential(scale: Value = 1.0, size: Any = None) -> Tensor:
     """Exponential numbers with mean `scale`."""
-    return placed(standard_exponential, 0.0, scale, size)
+    return location_scale(standard_exponential, 0.0, scale, size)
 
 
 def laplace(loc: Value = 0.0, scale: Value = 1.0, size: Any = None) -> Tensor:
-    """Numbers whose density falls exponentially on both sides of `loc`."""
-    return placed(lambda shape: standard_exponential(shape) - standard_exponential(shape), loc, scale, size)
+    """Samples from the Laplace (double exponential) distribution."""
+    return location_scale(lambda shape: standard_exponential(shape) - standard_exponential(shape), loc, scale, size)
 
 
 def gumbel(loc: Value = 0.0, scale: Value = 1.0, size: Any = None) -> Tensor:
-    """Numbers distributed as the largest of many draws is."""
-    return placed(lambda shape: wrap(gumbels(shape, np.float32)), loc, scale, size)
+    """Samples from the Gumbel (type I extreme value) distribution."""
+    return location_scale(lambda shape: wrap(gumbels(shape, np.float32)), loc, scale, size)
 
 
 def logistic(loc: Value = 0.0, scale: Value = 1.0, size: Any = None) -> Tensor:
-    """Numbers whose distribution function is the sigmoid."""
-    return placed(lambda shape: gumbel(size=shape) - gumbel(size=shape), loc, scale, size)
+    """Samples from the logistic distribution, whose CDF is the sigmoid."""
+    return location_scale(lambda shape: gumbel(size=shape) - gumbel(size=shape), loc, scale, size)
 
 
 def rayleigh(scale: Value = 1.0, size: Any = None) -> Tensor:
-    """The length of a pair of normal numbers with deviation `scale`."""
-    return placed(lambda shape: np.sqrt(2 * standard_exponential(shape)), 0.0, scale, size)
+    """Samples from the Rayleigh distribution: the norm of two normal samples with standard deviation `scale`."""
+    return location_scale(lambda shape: np.sqrt(2 * standard_exponential(shape)), 0.0, scale, size)
 
 
-def placed(standard: Callable[[Shape], Value], loc: Value, scale: Value, size: Any) -> Tensor:
+def location_scale(standard: Callable[[Shape], Value], loc: Value, scale: Value, size: Any) -> Tensor:
     """A draw of `standard(shape)`, scaled and shifted."""
     scale = as_tensor(scale, np.float32)
     scale = require(scale, ~(scale < 0), "A scale cannot be negative, but got {value}")

@@ -1,4 +1,4 @@
-"""Distributions that NumPy draws, with a seed from the stream. Most need a loop that runs until it accepts a number."""
+"""Distributions that NumPy samples, with a seed from the stream. Most need rejection sampling."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
 from tinygrad_lite.errors import RangeError
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array
 from tinygrad_lite.ops.shapes import as_shape
-from tinygrad_lite.random.continuous import placed
+from tinygrad_lite.random.continuous import location_scale
 from tinygrad_lite.random.stream import next_bits, sample_shape
 from tinygrad_lite.state import read
 
@@ -24,134 +24,134 @@ def _draw(seed: Value, *parameters: Value, name: str, size: Shape | None) -> Val
 draw = Primitive("draw", _draw, listed=False)
 
 
-def counts(name: str, size: Any, *parameters: Value) -> Tensor:
-    """A draw by the method `name` of NumPy's Generator. Whole numbers have no gradient to lose."""
+def sample_with_numpy(name: str, size: Any, *parameters: Value) -> Tensor:
+    """Sample with the method `name` of NumPy's Generator. No gradient reaches the parameters."""
     values = [read(each) if isinstance(each, Tensor) else as_array(each) for each in parameters]
     return wrap(draw(next_bits(()), *values, name=name, size=None if size is None else as_shape(size)))
 
 
-def _reals(name: str, size: Any, *parameters: Value, dtype: DTypeLike = np.float32) -> Tensor:
+def _sample_floats(name: str, size: Any, *parameters: Value, dtype: DTypeLike = np.float32) -> Tensor:
     for parameter in parameters:
         if isinstance(parameter, Tensor):
             parameter._refuse_to_drop_gradient(f"tl.random.{name} has no derivative for this parameter, so it")
-    return as_tensor(counts(name, size, *parameters), dtype)
+    return as_tensor(sample_with_numpy(name, size, *parameters), dtype)
 
 
 def standard_gamma(shape: Value, size: Any = None, dtype: DTypeLike = np.float32) -> Tensor:
     """Gamma numbers with mean and variance `shape`."""
-    return _reals("standard_gamma", size, shape, dtype=dtype)
+    return _sample_floats("standard_gamma", size, shape, dtype=dtype)
 
 
 def gamma(shape: Value, scale: Value = 1.0, size: Any = None) -> Tensor:
     """Gamma numbers with mean `shape * scale`. Gradients reach `scale`."""
-    return placed(lambda size: standard_gamma(shape, size), 0.0, scale, sample_shape(size, shape, scale))
+    return location_scale(lambda size: standard_gamma(shape, size), 0.0, scale, sample_shape(size, shape, scale))
 
 
 def beta(a: Value, b: Value, size: Any = None) -> Tensor:
-    """Fractions with a density in proportion to x^(a − 1) · (1 − x)^(b − 1)."""
-    return _reals("beta", size, a, b)
+    """Beta samples, with a density in proportion to x^(a − 1) · (1 − x)^(b − 1)."""
+    return _sample_floats("beta", size, a, b)
 
 
 def chisquare(df: Value, size: Any = None) -> Tensor:
-    """The sum of `df` squared normal numbers."""
-    return _reals("chisquare", size, df)
+    """Chi-square samples: the sum of `df` squared normal numbers."""
+    return _sample_floats("chisquare", size, df)
 
 
 def dirichlet(alpha: Value, size: Any = None) -> Tensor:
-    """Vectors of probabilities, in proportion to `alpha` on average."""
-    return _reals("dirichlet", size, alpha)
+    """Dirichlet samples: vectors of probabilities, in proportion to `alpha` on average."""
+    return _sample_floats("dirichlet", size, alpha)
 
 
 def f(dfnum: Value, dfden: Value, size: Any = None) -> Tensor:
-    """The ratio of two chi-square numbers, each over its degrees of freedom."""
-    return _reals("f", size, dfnum, dfden)
+    """F samples: the ratio of two chi-square numbers, each over its degrees of freedom."""
+    return _sample_floats("f", size, dfnum, dfden)
 
 
 def noncentral_chisquare(df: Value, nonc: Value, size: Any = None) -> Tensor:
     """`chisquare`, of normal numbers whose squared means add up to `nonc`."""
-    return _reals("noncentral_chisquare", size, df, nonc)
+    return _sample_floats("noncentral_chisquare", size, df, nonc)
 
 
 def noncentral_f(dfnum: Value, dfden: Value, nonc: Value, size: Any = None) -> Tensor:
     """`f`, with a noncentral numerator."""
-    return _reals("noncentral_f", size, dfnum, dfden, nonc)
+    return _sample_floats("noncentral_f", size, dfnum, dfden, nonc)
 
 
 def pareto(a: Value, size: Any = None) -> Tensor:
     """Pareto numbers of the second kind, which start at 0."""
-    return _reals("pareto", size, a)
+    return _sample_floats("pareto", size, a)
 
 
 def power(a: Value, size: Any = None) -> Tensor:
-    """Fractions with the density a · x^(a − 1)."""
-    return _reals("power", size, a)
+    """Samples in [0, 1] with the density a · x^(a − 1)."""
+    return _sample_floats("power", size, a)
 
 
 def standard_cauchy(size: Any = None) -> Tensor:
-    """The ratio of two normal numbers."""
-    return _reals("standard_cauchy", size)
+    """Cauchy samples: the ratio of two normal numbers."""
+    return _sample_floats("standard_cauchy", size)
 
 
 def standard_t(df: Value, size: Any = None) -> Tensor:
     """Student's t with `df` degrees of freedom."""
-    return _reals("standard_t", size, df)
+    return _sample_floats("standard_t", size, df)
 
 
 def triangular(left: Value, mode: Value, right: Value, size: Any = None) -> Tensor:
     """Numbers whose density rises in a line from `left` to `mode` and falls to `right`."""
-    return _reals("triangular", size, left, mode, right)
+    return _sample_floats("triangular", size, left, mode, right)
 
 
 def vonmises(mu: Value, kappa: Value, size: Any = None) -> Tensor:
-    """Angles that gather around `mu`, the more so the larger `kappa` is."""
-    return _reals("vonmises", size, mu, kappa)
+    """Von Mises samples: angles with mode `mu` and concentration `kappa`."""
+    return _sample_floats("vonmises", size, mu, kappa)
 
 
 def wald(mean: Value, scale: Value, size: Any = None) -> Tensor:
     """Inverse Gaussian numbers."""
-    return _reals("wald", size, mean, scale)
+    return _sample_floats("wald", size, mean, scale)
 
 
 def weibull(a: Value, size: Any = None) -> Tensor:
-    """Exponential numbers to the power 1 / `a`."""
-    return _reals("weibull", size, a)
+    """Weibull samples: exponential numbers to the power 1 / `a`."""
+    return _sample_floats("weibull", size, a)
 
 
 def geometric(p: Value, size: Any = None) -> Tensor:
     """The number of trials up to the first success."""
-    return counts("geometric", size, p)
+    return sample_with_numpy("geometric", size, p)
 
 
 def hypergeometric(ngood: Value, nbad: Value, nsample: Value, size: Any = None) -> Tensor:
     """The number of good items in a sample without replacement."""
-    return counts("hypergeometric", size, ngood, nbad, nsample)
+    return sample_with_numpy("hypergeometric", size, ngood, nbad, nsample)
 
 
 def logseries(p: Value, size: Any = None) -> Tensor:
-    """Positive numbers k, with chances in proportion to p^k / k."""
-    return counts("logseries", size, p)
+    """Positive integers k, with probability in proportion to p^k / k."""
+    return sample_with_numpy("logseries", size, p)
 
 
 def multinomial(n: Value, pvals: Value, size: Any = None) -> Tensor:
     """How often each outcome comes up in `n` trials."""
-    return counts("multinomial", size, n, pvals)
+    return sample_with_numpy("multinomial", size, n, pvals)
 
 
 def negative_binomial(n: Value, p: Value, size: Any = None) -> Tensor:
     """The number of failures before the `n`th success."""
-    return counts("negative_binomial", size, n, p)
+    return sample_with_numpy("negative_binomial", size, n, p)
 
 
 def poisson(lam: Value = 1.0, size: Any = None) -> Tensor:
-    """The number of independent events, of which there are `lam` on average."""
-    return counts("poisson", size, lam)
+    """Poisson samples with mean `lam`."""
+    return sample_with_numpy("poisson", size, lam)
 
 
 def zipf(a: Value, size: Any = None) -> Tensor:
-    """Positive numbers k, with chances in proportion to 1 / k^a."""
-    return counts("zipf", size, a)
+    """Positive integers k, with probability in proportion to 1 / k^a."""
+    return sample_with_numpy("zipf", size, a)
 
 
 def multivariate_hypergeometric(colors: Value, nsample: Value, size: Any = None) -> Tensor:
     """How many items of each colour are in a sample without replacement."""
-    return counts("multivariate_hypergeometric", size, colors, nsample)
+    return sample_with_numpy("multivariate_hypergeometric", size, colors, nsample)

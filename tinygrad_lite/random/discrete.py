@@ -1,4 +1,4 @@
-"""Whole numbers, classes, samples and shuffles."""
+"""Random integers, categorical samples, choices and permutations."""
 
 import math
 import operator
@@ -13,25 +13,25 @@ from tinygrad_lite.ops.activations import as_floating
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.random.continuous import random, standard_exponential
-from tinygrad_lite.random.delegated import counts
+from tinygrad_lite.random.delegated import sample_with_numpy
 from tinygrad_lite.random.stream import (
-    fitted_shape,
-    fractions,
+    checked_size,
     gumbels,
     next_bits,
     numpy_generator,
     sample_shape,
+    uniforms,
 )
 from tinygrad_lite.state import read
 
-# So many trials are each drawn, which compiles to native code.
+# Up to this many trials are sampled one by one, which compiles to native code.
 _FEW_TRIALS = 32
 
 
 def integers(
     low: Value, high: Value = None, size: Any = None, dtype: DTypeLike = np.int64, endpoint: bool = False
 ) -> Tensor:
-    """Whole numbers from `low` up to `high`, or from 0 up to `low`. The upper end counts only with `endpoint`."""
+    """Integers from `low` up to `high`, or from 0 up to `low`. The upper end counts only with `endpoint`."""
     low, high = (0, low) if high is None else (low, high)
     first, last = np.broadcast_arrays(as_tensor(low), as_tensor(high if endpoint else np.subtract(high, 1)))
     if first.dtype.kind == "f" or last.dtype.kind == "f" or np.dtype(dtype).kind == "f":
@@ -50,14 +50,14 @@ def integers(
 def binomial(n: Value, p: Value, size: Any = None) -> Tensor:
     """The number of successes in `n` trials. With `n=1`, a mask."""
     if type(n) is not int or not 0 <= n <= _FEW_TRIALS:
-        return counts("binomial", size, n, p)
+        return sample_with_numpy("binomial", size, n, p)
     p = as_tensor(p)
     p = require(p, (p >= 0) & (p <= 1), "A probability lies between 0 and 1, but got {value}")
     return as_tensor((random((n, *sample_shape(size, p))) < p).sum(0))
 
 
 def categorical(logits: Value, size: Any = None) -> Tensor:
-    """A class for each row of logits, with the chances that `softmax` gives it. A logit of -inf is never drawn.
+    """A class for each row of logits, with the probability that `softmax` gives it. A logit of -inf is never drawn.
 
     The classes are on the last axis. As in the losses, a result of `softmax` stands for its logits.
 
@@ -72,8 +72,8 @@ def categorical(logits: Value, size: Any = None) -> Tensor:
     largest = scores.max(-1, keepdims=True)
     message = "categorical needs a finite largest logit in each row, but got {value}. Allow at least one class."
     scores = scores - require(largest, np.isfinite(largest), message)  # Huge logits would round the noise away.
-    # With Gumbel noise, each class comes out on top with exactly its chance.
-    shape = (*fitted_shape(size, scores.shape[:-1]), scores.shape[-1])
+    # The Gumbel-max trick.
+    shape = (*checked_size(size, scores.shape[:-1]), scores.shape[-1])
     return wrap((scores + gumbels(shape, np.result_type(scores.dtype, np.float32))).argmax(-1))
 
 
@@ -84,7 +84,7 @@ def permutation(x: Value, axis: int = 0) -> Tensor:
 
 
 def permuted(x: Value, *, axis: int | None = None) -> Tensor:
-    """`x` with each line along `axis` shuffled on its own, or with all elements shuffled."""
+    """`x` with each slice along `axis` shuffled on its own, or with all elements shuffled."""
     x = as_tensor(x)
     return as_tensor(np.take_along_axis(x, np.argsort(wrap(next_bits(x.shape)), axis), axis).reshape(x.shape))
 
@@ -106,14 +106,14 @@ def choice(
     if wanted > count and not (replace and count):
         raise ValueError(f"choice cannot take {wanted} of {count} items with replace={replace}.")
     if p is None:
-        picks = integers(max(count, 1), size=shape) if replace else permutation(count)[:wanted]
+        indices = integers(max(count, 1), size=shape) if replace else permutation(count)[:wanted]
     elif replace:
         totals = _probabilities(p, count, 1).cumsum()
-        picks = wrap(np.searchsorted(totals / totals[-1], fractions(shape, np.float64), "right"))
-    else:  # A race of exponential clocks finishes in the order of drawing one by one.
-        picks = np.argsort(standard_exponential(count, np.float64) / _probabilities(p, count, wanted))[:wanted]
-    picks = picks if picks.shape == shape else picks.reshape(shape)
-    return as_tensor(np.take(items, picks, axis) if np.ndim(a) else picks)
+        indices = wrap(np.searchsorted(totals / totals[-1], uniforms(shape, np.float64), "right"))
+    else:  # Sorting exponentials divided by the weights equals sampling one by one (Efraimidis and Spirakis).
+        indices = np.argsort(standard_exponential(count, np.float64) / _probabilities(p, count, wanted))[:wanted]
+    indices = indices if indices.shape == shape else indices.reshape(shape)
+    return as_tensor(np.take(items, indices, axis) if np.ndim(a) else indices)
 
 
 def _limits(dtype: Any) -> tuple[int, int]:

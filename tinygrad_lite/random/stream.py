@@ -1,4 +1,4 @@
-"""The stream of random bits, and the simplest numbers that are made from it.
+"""The counter-based random number generator, and the basic samplers built on it.
 
 The generator is SplitMix64: each number is a hash of a counter. It is written in ordinary ops, so compiled and eager
 code draw the same numbers. It is not for cryptography.
@@ -19,11 +19,11 @@ from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.shapes import as_shape
 from tinygrad_lite.state import Cell, active_tracer, peek, read, store, write
 
-_STRIDE = 0x9E3779B97F4A7C15  # 2⁶⁴ divided by the golden ratio.
+_GOLDEN_GAMMA = 0x9E3779B97F4A7C15  # 2⁶⁴ divided by the golden ratio.
 
 # The whole state of the stream. It has an axis because NumPy warns when scalars wrap around.
 counter = Cell(np.frombuffer(os.urandom(8), np.uint64))
-# Where the stream began. It decides what must stay the same however many numbers have been drawn since.
+# The counter at the last `seed`. It seeds what must not depend on the number of draws since: the validation split.
 origin = Cell(read(counter))
 # How many children were forked at each position of the stream, since the last `seed`.
 _forks: Counter[int] = Counter()
@@ -33,14 +33,14 @@ _fork_lock = threading.Lock()
 def seed(n: int) -> None:
     """Restart the stream behind initial weights, shuffling, validation splits, dropout and `tl.random`."""
     for cell in (counter, origin):
-        write(cell, starting_point(n))
+        write(cell, initial_counter(n))
     if active_tracer.get() is None:  # A trace may change only cells.
         _forks.clear()
 
 
-def starting_point(seed: int) -> Value:
+def initial_counter(seed: int) -> Value:
     """The value of `counter` for a seed."""
-    return scramble(np.array([operator.index(seed) % 2**64], np.uint64))
+    return mix64(np.array([operator.index(seed) % 2**64], np.uint64))
 
 
 def numpy_generator() -> np.random.Generator:
@@ -51,24 +51,24 @@ def numpy_generator() -> np.random.Generator:
 def next_bits(shape: Shape) -> Value:
     """The next 64 random bits for each element."""
     start = read(counter)
-    write(counter, start + math.prod(shape) * _STRIDE % 2**64)
+    write(counter, start + math.prod(shape) * _GOLDEN_GAMMA % 2**64)
     # A column plus a row, so that compiled code holds two short tables and not a counter for every element.
     width = shape[-1] if shape else 1
-    rows = np.arange(math.prod(shape[:-1]), dtype=np.uint64) * (width * _STRIDE % 2**64)
-    columns = np.arange(1, width + 1, dtype=np.uint64) * _STRIDE
-    return scramble((start + rows).reshape(*shape[:-1], 1) + columns).reshape(shape)
+    rows = np.arange(math.prod(shape[:-1]), dtype=np.uint64) * (width * _GOLDEN_GAMMA % 2**64)
+    columns = np.arange(1, width + 1, dtype=np.uint64) * _GOLDEN_GAMMA
+    return mix64((start + rows).reshape(*shape[:-1], 1) + columns).reshape(shape)
 
 
-def fractions(shape: Shape, dtype: DTypeLike) -> Value:
+def uniforms(shape: Shape, dtype: DTypeLike) -> Value:
     """Uniform numbers in [0, 1). Noise needs no gradient, so it is made of arrays, which cost less than Tensors."""
-    digits = _digits(dtype)
+    digits = _mantissa_bits(dtype)
     whole = (next_bits(shape) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
     return whole.astype(dtype) * 2.0**-digits
 
 
 def exponentials(shape: Shape, dtype: DTypeLike) -> Value:
-    """These are never 0 or infinite, and so have a finite logarithm."""
-    return -np.log(np.maximum(fractions(shape, dtype), 2.0 ** -(_digits(dtype) + 1)))
+    """Standard exponential samples. They are never 0 or infinite, and so have a finite logarithm."""
+    return -np.log(np.maximum(uniforms(shape, dtype), 2.0 ** -(_mantissa_bits(dtype) + 1)))
 
 
 def gumbels(shape: Shape, dtype: DTypeLike) -> Value:
@@ -78,10 +78,10 @@ def gumbels(shape: Shape, dtype: DTypeLike) -> Value:
 
 def sample_shape(size: Any, *parameters: Value) -> Shape:
     """The shape of a draw: `size`, which the parameters must fit, or else theirs."""
-    return fitted_shape(size, np.broadcast_shapes(*map(np.shape, parameters)) if parameters else ())
+    return checked_size(size, np.broadcast_shapes(*map(np.shape, parameters)) if parameters else ())
 
 
-def fitted_shape(size: Any, shape: Shape) -> Shape:
+def checked_size(size: Any, shape: Shape) -> Shape:
     """`size`, if `shape` broadcasts to it, or `shape` without one."""
     wanted = shape if size is None else as_shape(size)
     if min(wanted, default=0) < 0:
@@ -92,11 +92,12 @@ def fitted_shape(size: Any, shape: Shape) -> Shape:
     return wanted
 
 
-def _digits(dtype: Any) -> int:
+def _mantissa_bits(dtype: Any) -> int:
     return int(np.finfo(dtype).nmant) + 1
 
 
-def scramble(bits: Value) -> Value:
+def mix64(bits: Value) -> Value:
+    """SplitMix64's output hash."""
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return bits ^ (bits >> 31)
@@ -108,12 +109,12 @@ def _count_fork() -> None:
 
 
 def _split_stream() -> None:
-    """Move a child to a place of its own, which follows from its parent's and from how many siblings came before.
+    """Give a forked child its own stream, derived from its parent's counter and the number of earlier siblings.
 
     The parent's stream stays as it is, and so does `origin`: all hold out the same rows for validation.
     """
     position = peek(counter)
-    store(counter, scramble(scramble(position) + _forks[position.item()]))
+    store(counter, mix64(mix64(position) + _forks[position.item()]))
     _fork_lock.release()
 
 

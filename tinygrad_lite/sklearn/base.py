@@ -1,4 +1,4 @@
-"""What the two estimators share: their parameters, and the course of a fit."""
+"""The base class of both estimators: their parameters and the fitting procedure."""
 
 import copy
 import warnings
@@ -21,17 +21,17 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, colu
 
 from tinygrad_lite.errors import positive_sizes
 from tinygrad_lite.sklearn import lbfgs
-from tinygrad_lite.sklearn.descent import Batches, Descent, rows_a_step
 from tinygrad_lite.sklearn.heads import HEADS
 from tinygrad_lite.sklearn.network import ACTIVATIONS, Network, Rows, Weights
+from tinygrad_lite.sklearn.stochastic import Batches, StochasticSolver, resolve_batch_size
 from tinygrad_lite.training.tables import Array
 
 # Adam squares gradients that grow with the square of the data, so float32 needs room for a fourth power.
-_MODERATE = 1e7
+_FLOAT32_LIMIT = 1e7
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Perceptron(BaseEstimator):
+class BaseMLP(BaseEstimator):
     """A multilayer perceptron. Subclasses say how targets are encoded and predictions decoded."""
 
     solver: Literal["adam", "sgd", "lbfgs"] = "adam"
@@ -73,7 +73,7 @@ class Perceptron(BaseEstimator):
         rows = self._begin(X, y, sample_weight, is_first=not (self.warm_start and self.__sklearn_is_fitted__()))
         self._start_run(rows)
         with _explaining_divergence():
-            (self._fit_by_lbfgs if self.solver == "lbfgs" else self._fit_by_descent)(rows)
+            (self._fit_lbfgs if self.solver == "lbfgs" else self._fit_stochastic)(rows)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -96,7 +96,7 @@ class Perceptron(BaseEstimator):
         """The name of the head for these encoded targets, and the width of the last layer."""
         raise NotImplementedError
 
-    def _takes_steps(self) -> bool:
+    def _check_stochastic(self) -> bool:
         if self.solver == "lbfgs":
             raise AttributeError("lbfgs needs all rows at once. For partial_fit, use solver='adam' or 'sgd'.")
         return True
@@ -109,14 +109,14 @@ class Perceptron(BaseEstimator):
         rows = self._begin(X, y, sample_weight, is_first, classes)
         if is_first:
             self._start_run(rows)
-        descent = self._resumed_descent(rows.x)
+        solver = self._resume_solver(rows.x)
         # Calls of ever new sizes would each compile a program for one use.
         repeats = len(rows.y) == self._last_size and not issparse(rows.x)
         with _explaining_divergence():
-            loss = descent.run_epoch(Batches(rows, self._dtype, self._generator), compiles=repeats)
-        self._record_epoch(descent, loss, len(rows.y), None)
-        self._keep(descent, descent.network.weights())
-        self._descent: Descent | None = None if issparse(rows.x) else descent
+            loss = solver.run_epoch(Batches(rows, self._dtype, self._generator), compiles=repeats)
+        self._record_epoch(solver, loss, len(rows.y), None)
+        self._save_state(solver, solver.network.weights())
+        self._descent: StochasticSolver | None = None if issparse(rows.x) else solver
         self._last_size: int = len(rows.y)
         return self
 
@@ -127,7 +127,7 @@ class Perceptron(BaseEstimator):
         return self._weights().outputs(X, self.activation)
 
     def _begin(self, X: Any, y: Any, sample_weight: ArrayLike | None, is_first: bool, classes: Any = None) -> Rows:
-        """Check the data, and see that there are weights which fit it."""
+        """Check the data, and initialize the weights or check that they fit it."""
         if is_first and self.__sklearn_is_fitted__():
             del self.coefs_  # If this fit fails, old weights must not be read with new classes.
         rows = self._checked(X, y, sample_weight, is_first, classes)
@@ -164,26 +164,26 @@ class Perceptron(BaseEstimator):
         self.best_validation_score_: float | None = None
         self.validation_scores_: list[float] | None = None
 
-    def _fit_by_lbfgs(self, rows: Rows) -> None:
+    def _fit_lbfgs(self, rows: Rows) -> None:
         network = self._network(rows.x)
         self.loss_, self.n_iter_ = lbfgs.minimize(network, rows, self.max_iter, self.max_fun, self.tol)
-        self._adopt(network.weights())
-        self._say(f"Iteration {self.n_iter_}, loss = {self.loss_:.8f}")
+        self._set_weights(network.weights())
+        self._log(f"Iteration {self.n_iter_}, loss = {self.loss_:.8f}")
 
-    def _fit_by_descent(self, rows: Rows) -> None:
+    def _fit_stochastic(self, rows: Rows) -> None:
         rows, held_out = self._split(rows) if self.early_stopping else (rows, None)
-        descent = Descent(self._network(rows.x), self.get_params())
+        solver = StochasticSolver(self._network(rows.x), self.get_params())
         data = Batches(rows, self._dtype, self._generator)
         try:
             for _ in range(self.max_iter):
-                if self._record_epoch(descent, descent.run_epoch(data), len(data), held_out):
+                if self._record_epoch(solver, solver.run_epoch(data), len(data), held_out):
                     break
             else:
                 message = f"Training was still improving after max_iter={self.max_iter} epochs. Raise it to converge."
                 warnings.warn(message, ConvergenceWarning, stacklevel=3)
         except KeyboardInterrupt:
             warnings.warn("Training was interrupted. The estimator keeps what it has learned.", stacklevel=3)
-        self._keep(descent, self._weights() if self.early_stopping else descent.network.weights())
+        self._save_state(solver, self._weights() if self.early_stopping else solver.network.weights())
 
     def _split(self, rows: Rows) -> tuple[Rows, Rows]:
         """Rows to train on and to score. A warm start gets the same, or it would score rows that it has learned."""
@@ -198,15 +198,15 @@ class Perceptron(BaseEstimator):
             raise ValueError("The validation set is too small to score. Raise validation_fraction, or add rows.")
         return rows.select(training), rows.select(held_out)
 
-    def _record_epoch(self, descent: Descent, loss: float, row_count: int, held_out: Rows | None) -> bool:
+    def _record_epoch(self, solver: StochasticSolver, loss: float, row_count: int, held_out: Rows | None) -> bool:
         """Bring the attributes and the rate up to date, and say whether training has converged."""
         self.loss_, self.n_iter_, self.t_ = loss, self.n_iter_ + 1, self.t_ + row_count
         self.loss_curve_.append(loss)
-        self._say(f"Iteration {self.n_iter_}, loss = {loss:.8f}")
-        gain = self._gain_in_loss() if held_out is None else self._gain_in_score(descent.network.weights(), held_out)
+        self._log(f"Iteration {self.n_iter_}, loss = {loss:.8f}")
+        gain = self._gain_in_loss() if held_out is None else self._gain_in_score(solver.network.weights(), held_out)
         self._stalled_epochs = 0 if gain >= self.tol else self._stalled_epochs + 1
-        if descent.adjust_rate(self.t_, is_stalled=self._stalled_epochs > self.n_iter_no_change):
-            self._say(f"Progress has stalled, so the learning rate is now {descent.optimizer.lr:g}.")
+        if solver.adjust_rate(self.t_, is_stalled=self._stalled_epochs > self.n_iter_no_change):
+            self._log(f"Progress has stalled, so the learning rate is now {solver.optimizer.lr:g}.")
             self._stalled_epochs = 0
         return self._stalled_epochs > self.n_iter_no_change
 
@@ -219,27 +219,27 @@ class Perceptron(BaseEstimator):
         """How much better than the best so far these weights score. The best are kept."""
         outputs = weights.outputs(held_out.x, self.activation)
         score = HEADS[self.out_activation_].score(outputs, held_out.y, held_out.weights)
-        self._say(f"Validation score: {score:f}")
+        self._log(f"Validation score: {score:f}")
         best = -np.inf if self.best_validation_score_ is None else self.best_validation_score_
         self.validation_scores_ = [*(self.validation_scores_ or ()), score]
         if score > best:
             self.best_validation_score_ = score
-            self._adopt(weights)
+            self._set_weights(weights)
         return score - best
 
-    def _resumed_descent(self, x: Any) -> Descent:
-        """The last call's if it still applies, because tracing a step takes longer than running it."""
-        descent, settings = self._descent, self.get_params(deep=False)
-        if descent is None or issparse(x) or any(settings[name] is not descent.settings[name] for name in settings):
+    def _resume_solver(self, x: Any) -> StochasticSolver:
+        """The previous call's solver if it still applies, because tracing a step takes longer than running it."""
+        solver, settings = self._descent, self.get_params(deep=False)
+        if solver is None or issparse(x) or any(settings[name] is not solver.settings[name] for name in settings):
             self._validate_params()
-            descent = Descent(self._network(x), settings)
-            descent.resume(self._optimizer_state, with_rate=self._first_rate == self.learning_rate_init)
-        descent.network.load(self._weights())
-        return descent
+            solver = StochasticSolver(self._network(x), settings)
+            solver.resume(self._optimizer_state, with_rate=self._first_rate == self.learning_rate_init)
+        solver.network.load(self._weights())
+        return solver
 
-    def _keep(self, descent: Descent, weights: Weights) -> None:
-        self._adopt(weights)
-        self._optimizer_state, self._first_rate = descent.optimizer.state_dict(), self.learning_rate_init
+    def _save_state(self, solver: StochasticSolver, weights: Weights) -> None:
+        self._set_weights(weights)
+        self._optimizer_state, self._first_rate = solver.optimizer.state_dict(), self.learning_rate_init
 
     def _start_run(self, rows: Rows) -> None:
         """Choose the precision, and forget any earlier optimizer."""
@@ -250,11 +250,11 @@ class Perceptron(BaseEstimator):
     def _automatic_precision(self, rows: Rows) -> str:
         """Float32 is twice as fast, and its rounding is lost in the noise of mini-batches."""
         if self.solver == "lbfgs":
-            return "float64"  # Its line search compares costs that are nearly equal.
-        is_noisy = len(rows.y) > rows_a_step(self.batch_size)
-        return "float32" if is_noisy and rows.magnitude() < _MODERATE else str(rows.x.dtype)
+            return "float64"  # Its line search compares losses that are nearly equal.
+        is_noisy = len(rows.y) > resolve_batch_size(self.batch_size)
+        return "float32" if is_noisy and rows.magnitude() < _FLOAT32_LIMIT else str(rows.x.dtype)
 
-    def _adopt(self, weights: Weights) -> None:
+    def _set_weights(self, weights: Weights) -> None:
         self.coefs_, self.intercepts_ = weights.astype(self.coefs_[0].dtype)
 
     def _weights(self) -> Weights:
@@ -264,7 +264,7 @@ class Perceptron(BaseEstimator):
         weights = self._weights().astype(self._dtype)
         return Network(weights, x, self.activation, self.out_activation_, self.alpha, self.dropout)
 
-    def _say(self, line: str) -> None:
+    def _log(self, line: str) -> None:
         if self.verbose:
             print(line)
 

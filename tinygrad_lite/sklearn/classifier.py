@@ -14,18 +14,18 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.metaestimators import available_if
 
 from tinygrad_lite.ops.activations import log_softmax, softplus
-from tinygrad_lite.sklearn.base import Perceptron
+from tinygrad_lite.sklearn.base import BaseMLP
 from tinygrad_lite.sklearn.heads import HEADS
 from tinygrad_lite.training.tables import Array
 
 
 @dataclass(eq=False, repr=False)
-class MLPClassifier(ClassifierMixin, Perceptron):
+class MLPClassifier(ClassifierMixin, BaseMLP):
     """A multilayer perceptron with the parameters and attributes of `sklearn.neural_network.MLPClassifier`.
 
     Beyond those:
         activation: Also "gelu", "silu", "elu", "leaky_relu", "softplus" and the other names that `nn.Dense` takes.
-        dropout: The share of hidden units that each row leaves out in training.
+        dropout: The probability of dropping each hidden unit in training.
         precision: The dtype of training. "auto" takes float32 where mini-batches hide its rounding.
         class_weight: A dict from label to weight, or "balanced". It multiplies `sample_weight`.
     """
@@ -36,11 +36,11 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     class_weight: Mapping[Any, float] | Literal["balanced"] | None = None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **Perceptron._parameter_constraints,
+        **BaseMLP._parameter_constraints,
         "class_weight": [dict, StrOptions({"balanced"}), None],
     }
 
-    @available_if(Perceptron._takes_steps)
+    @available_if(BaseMLP._check_stochastic)
     def partial_fit(self, X: Any, y: Any, sample_weight: ArrayLike | None = None, classes: Any = None) -> Self:
         """Train for one epoch on these rows. The first call needs `classes`: every label that will ever come."""
         if self.class_weight == "balanced":
@@ -83,20 +83,20 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         if (y.ndim == 2) != self._binarizer.y_type_.startswith("multilabel"):
             raise ValueError(f"Training began on {self._binarizer.y_type_} targets, but y now has shape {y.shape}.")
         if y.ndim == 2:
-            return self._answers(y), weights
-        labels = self._numbered(y, needs_all=classes is None)
+            return self._binarize(y), weights
+        labels = self._label_indices(y, needs_all=classes is None)
         if self.class_weight is not None:
             by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y, sample_weight=weights)
             weights = self._weighted(labels, by_class, weights)
         return labels if len(self.classes_) > 2 else labels[:, None], weights
 
-    def _answers(self, y: Any) -> Array:
+    def _binarize(self, y: Any) -> Array:
         if self.class_weight is not None:
             raise ValueError("class_weight needs one label a row. For multi-label targets, use sample_weight.")
-        answers = self._binarizer.transform(y)
-        return np.asarray(answers.toarray() if issparse(answers) else answers, np.int8)
+        indicators = self._binarizer.transform(y)
+        return np.asarray(indicators.toarray() if issparse(indicators) else indicators, np.int8)
 
-    def _numbered(self, y: Array, needs_all: bool) -> Array:
+    def _label_indices(self, y: Array, needs_all: bool) -> Array:
         """The place of each label in `classes_`."""
         found, known = set(np.unique(y).tolist()), set(self.classes_.tolist())
         if found - known or (needs_all and known - found):

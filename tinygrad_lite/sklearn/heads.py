@@ -24,8 +24,8 @@ def _class_losses(outputs: Value, labels: Value) -> Value:
     return losses.cross_entropy(outputs, labels, reduction="none")
 
 
-def _label_losses(outputs: Value, answers: Value) -> Value:
-    return losses.binary_cross_entropy_with_logits(outputs, answers, reduction="none").sum(axis=1)
+def _label_losses(outputs: Value, indicators: Value) -> Value:
+    return losses.binary_cross_entropy_with_logits(outputs, indicators, reduction="none").sum(axis=1)
 
 
 def _half_squared_errors(outputs: Value, targets: Value) -> Value:
@@ -41,8 +41,8 @@ def _class_accuracy(outputs: Array, labels: Array, weights: Array | None) -> flo
     return float(np.average(outputs.argmax(axis=1) == labels, weights=weights))
 
 
-def _label_accuracy(outputs: Array, answers: Array, weights: Array | None) -> float:
-    return float(np.average(((outputs > 0) == answers).all(axis=1), weights=weights))
+def _label_accuracy(outputs: Array, indicators: Array, weights: Array | None) -> float:
+    return float(np.average(((outputs > 0) == indicators).all(axis=1), weights=weights))
 
 
 def _r_squared(predictions: Array, targets: Array, weights: Array | None) -> float:

@@ -1,4 +1,4 @@
-"""The solver "lbfgs": SciPy's minimiser on a compiled cost and gradient."""
+"""The solver "lbfgs": SciPy's minimiser on a compiled objective and gradient."""
 
 import warnings
 from typing import Any
@@ -14,14 +14,14 @@ from tinygrad_lite.jit.function import jit
 from tinygrad_lite.sklearn.network import Network, Rows
 from tinygrad_lite.training.tables import Array
 
-# SciPy also stops once the cost falls by less than this in a step.
+# SciPy also stops once the objective falls by less than this in a step.
 _SMALLEST_GAIN = 1e7 * np.finfo(np.float64).eps
 # A column whose largest value lies in this range is left as it is, and so takes scikit-learn's path.
 _WELL_SCALED = 0.5, 32.0
 
 
 def minimize(network: Network, rows: Rows, max_iter: int, max_fun: int, tol: float) -> tuple[float, int]:
-    """Leave the network at a minimum over all rows, and return the cost there and the number of iterations."""
+    """Leave the network at a minimum over all rows, and return the objective there and the number of iterations."""
     parameters = network.parameters()
     ends = np.cumsum([parameter.size for parameter in parameters])
     inputs, targets = rows.inputs_and_targets(network.dtype)
@@ -36,27 +36,27 @@ def minimize(network: Network, rows: Rows, max_iter: int, max_fun: int, tol: flo
     @jit
     def differentiate() -> tuple[Tensor, Tensor]:
         network.zero_grad()
-        cost = network.cost(network(x), y)
-        cost.backward()
-        return cost, _flat([parameter.grad for parameter in parameters])
+        objective = network.objective(network(x), y)
+        objective.backward()
+        return objective, _flat([parameter.grad for parameter in parameters])
 
-    def cost_and_gradient(point: Array) -> tuple[float, Array]:
+    def value_and_gradient(point: Array) -> tuple[float, Array]:
         move_to(point)
         with set_mode(recording, True):
-            cost, gradient = differentiate()
-        return cost.item(), gradient.numpy() / scales
+            objective, gradient = differentiate()
+        return objective.item(), gradient.numpy() / scales
 
     # Near a minimum the gain goes as the square of the gradient, so this keeps a small `tol` from being overruled.
     options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol, "ftol": min(_SMALLEST_GAIN, tol**2)}
     start = _flat(parameters).numpy() * scales
-    result = scipy.optimize.minimize(cost_and_gradient, start, method="L-BFGS-B", jac=True, options=options)
+    result = scipy.optimize.minimize(value_and_gradient, start, method="L-BFGS-B", jac=True, options=options)
     if not np.isfinite(result.fun):
         raise FloatingPointError("The cost is not finite.")
     if not result.success:
         message = f"lbfgs did not converge in {result.nit} iterations ({result.message}). Raise max_iter or scale X."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     move_to(result.x)
-    return network.reported_cost(network(x), y).item(), min(result.nit, max_iter)
+    return network.reported_objective(network(x), y).item(), min(result.nit, max_iter)
 
 
 def _column_scales(rows: Rows, alpha: float) -> Array:

@@ -1,4 +1,4 @@
-"""The network behind an estimator, and the cost that its solvers minimise."""
+"""The network behind an estimator, and the objective that its solvers minimise."""
 
 import itertools
 import math
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
         return max(float(max(part.max(), -part.min())) for part in self if part is not None)
 
     def inputs_and_targets(self, dtype: Any) -> tuple[Array, tuple[Array, ...]]:
-        """What a `Network` that computes in `dtype` and its `cost` take."""
+        """What a `Network` that computes in `dtype` and its `objective` take."""
         inputs = np.arange(len(self.y)) if issparse(self.x) else np.ascontiguousarray(self.x, dtype)
         y = self.y.astype(dtype) if self.y.ndim == 2 else self.y
         return inputs, (y,) if self.weights is None else (y, self.weights.astype(dtype))
@@ -62,7 +62,7 @@ class Weights(NamedTuple):
         return Weights(*[[array.astype(dtype, copy=False) for array in arrays] for arrays in self])
 
     def outputs(self, x: Any, activation: str) -> Array:
-        """The last layer's raw outputs. One pass in NumPy is over long before a compiler would be."""
+        """The last layer's raw outputs. One pass in NumPy takes far less time than compiling."""
         blocks = []
         for start in range(0, x.shape[0], _ROWS_AT_ONCE):
             block = x[start : start + _ROWS_AT_ONCE]
@@ -74,7 +74,7 @@ class Weights(NamedTuple):
 
 
 class Network(nn.Module):
-    """Dense layers with dropout between them. For sparse `x`, the input is numbers of its rows."""
+    """Dense layers with dropout between them. For sparse `x`, the input is row indices."""
 
     def __init__(self, weights: Weights, x: Any, activation: str, head: str, alpha: float, dropout: float) -> None:
         self.dtype = dtype = weights.coefs[0].dtype
@@ -94,16 +94,16 @@ class Network(nn.Module):
             x = layer(self.dropout(x))
         return x
 
-    def cost(self, outputs: Value, targets: Sequence[Value]) -> Any:
+    def objective(self, outputs: Value, targets: Sequence[Value]) -> Any:
         """(Σ wℓ + α/2 · Σ coef²) / Σw over a batch. `targets` is `(y,)` or `(y, w)`."""
-        return self._cost(outputs, targets, 1)
+        return self._objective(outputs, targets, 1)
 
-    def reported_cost(self, outputs: Value, targets: Sequence[Value]) -> Any:
-        """`cost`, except that scikit-learn reports the mean of several squared errors while it descends their sum."""
-        cost = self.cost(outputs, targets)
+    def reported_objective(self, outputs: Value, targets: Sequence[Value]) -> Any:
+        """`objective`, except that scikit-learn reports the mean of several squared errors but minimises their sum."""
+        objective = self.objective(outputs, targets)
         if self.head != "identity" or outputs.shape[1] == 1:
-            return cost
-        return cost + (self._cost(outputs, targets, 1 / outputs.shape[1]) - cost).detach()
+            return objective
+        return objective + (self._objective(outputs, targets, 1 / outputs.shape[1]) - objective).detach()
 
     def load(self, weights: Weights) -> None:
         for layer, coef, intercept in zip(self.layers, *weights, strict=True):
@@ -115,9 +115,9 @@ class Network(nn.Module):
         coefs = [layer.weight.detach().T.numpy() for layer in self.layers]
         return Weights(coefs, [layer.bias.numpy() for layer in self.layers if layer.bias is not None])
 
-    def _cost(self, outputs: Value, targets: Sequence[Value], share: float) -> Any:
+    def _objective(self, outputs: Value, targets: Sequence[Value], loss_scale: float) -> Any:
         y, *weights = targets
         row_losses = HEADS[self.head].row_losses(outputs, y)
         total, count = ((row_losses * weights[0]).sum(), weights[0].sum()) if weights else (row_losses.sum(), len(y))
         penalty = 0.5 * self.alpha * sum((layer.weight**2).sum() for layer in self.layers)
-        return (share * total + penalty) / count
+        return (loss_scale * total + penalty) / count

@@ -10,7 +10,7 @@ from sklearn.utils import check_array
 from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 
-from tinygrad_lite.sklearn.base import Perceptron
+from tinygrad_lite.sklearn.base import BaseMLP
 from tinygrad_lite.sklearn.heads import HEADS
 from tinygrad_lite.training.tables import Array
 
@@ -18,12 +18,12 @@ _HEAD_OF_LOSS = {"squared_error": "identity", "poisson": "exp"}
 
 
 @dataclass(eq=False, repr=False)
-class MLPRegressor(RegressorMixin, Perceptron):
+class MLPRegressor(RegressorMixin, BaseMLP):
     """A multilayer perceptron with the parameters and attributes of `sklearn.neural_network.MLPRegressor`.
 
     Beyond those:
         activation: Also "gelu", "silu", "elu", "leaky_relu", "softplus" and the other names that `nn.Dense` takes.
-        dropout: The share of hidden units that each row leaves out in training.
+        dropout: The probability of dropping each hidden unit in training.
         precision: The dtype of training. "auto" takes float32 where mini-batches hide its rounding.
     """
 
@@ -32,11 +32,11 @@ class MLPRegressor(RegressorMixin, Perceptron):
     activation: str = "relu"
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **Perceptron._parameter_constraints,
+        **BaseMLP._parameter_constraints,
         "loss": [StrOptions(set(_HEAD_OF_LOSS))],
     }
 
-    @available_if(Perceptron._takes_steps)
+    @available_if(BaseMLP._check_stochastic)
     def partial_fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Train for one epoch on these rows."""
         return self._partial_fit(X, y, sample_weight)

@@ -11,7 +11,7 @@ from tinygrad_lite.training.tables import Array
 
 
 class SparseInput(Module):
-    """A Dense layer applied to rows of one sparse matrix. Its input is the numbers of those rows."""
+    """A Dense layer applied to rows of one sparse matrix. Its input is the indices of those rows."""
 
     def __init__(self, layer: Dense, matrix: Any) -> None:
         self.layer = layer
@@ -20,19 +20,19 @@ class SparseInput(Module):
 
     def forward(self, rows: Value) -> Any:
         layer = self.layer
-        return layer.activation(_product(layer.weight.T, rows, *self.parts, width=layer.in_features) + layer.bias)
+        return layer.activation(_sparse_matmul(layer.weight.T, rows, *self.parts, width=layer.in_features) + layer.bias)
 
 
 def _selected(rows: Array, values: Array, columns: Array, starts: Array, *, width: int) -> Any:
     return csr_array((values, columns, starts), shape=(len(starts) - 1, width))[rows]
 
 
-_transposed_product = Primitive(
-    "transposed_sparse_product", lambda g, *matrix, width: _selected(*matrix, width=width).T @ g, listed=False
+_transposed_sparse_matmul = Primitive(
+    "transposed_sparse_matmul", lambda g, *matrix, width: _selected(*matrix, width=width).T @ g, listed=False
 )
-_product = Primitive(
-    "sparse_product",
+_sparse_matmul = Primitive(
+    "sparse_matmul",
     lambda weight, *matrix, width: _selected(*matrix, width=width) @ weight,
-    lambda g, y, weight, *matrix, width: _transposed_product(g, *matrix, width=width),
+    lambda g, y, weight, *matrix, width: _transposed_sparse_matmul(g, *matrix, width=width),
     listed=False,
 )

@@ -1,4 +1,4 @@
-"""Finite differences that know how far they can be trusted."""
+"""Finite differences with error estimates."""
 
 import itertools
 import math
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 # How much a function changes when its variable moves by an offset, and the rounding error of that change.
-type Change = Callable[[float], tuple[float, float]]
+type Difference = Callable[[float], tuple[float, float]]
 
 RELATIVE_TOLERANCE = 1e-5
 # By how many times its own uncertainty an estimate must miss a derivative to refute it.
@@ -27,17 +27,17 @@ class Verdict(NamedTuple):
     slope: float
 
 
-def judge(derivative: float, change: Change, position: float, floor: float) -> Verdict:
+def check_derivative(derivative: float, difference: Difference, position: float, floor: float) -> Verdict:
     """Compare a derivative at `position` with central differences. Errors under `floor` do not count."""
     tolerance = RELATIVE_TOLERANCE * abs(derivative) + floor if math.isfinite(derivative) else floor
     step = 2.0**-17 * max(abs(position), 1)
-    slope = (change(step)[0] - change(-step)[0]) / (2 * step)
+    slope = (difference(step)[0] - difference(-step)[0]) / (2 * step)
     if abs(slope - derivative) <= tolerance:
         return Verdict(True, slope)
     # No one step suits every function, so try them all before blaming the derivative.
     estimates = []
     for step in _steps(position):
-        estimate = _estimate(change, step)
+        estimate = _estimate(difference, step)
         if abs(estimate.slope - derivative) <= tolerance and estimate.uncertainty <= 10 * tolerance:
             return Verdict(True, estimate.slope)
         estimates.append(estimate)
@@ -46,7 +46,7 @@ def judge(derivative: float, change: Change, position: float, floor: float) -> V
         # Right at a singularity, and wrong wherever the function plainly has a slope.
         return Verdict(False if uncertainty < 1e-4 * (1 + abs(slope)) else None, slope)
     error = abs(slope - derivative)
-    # Tiny steps find float32 results flat, with great certainty. A larger step then clearly sides with the derivative.
+    # With tiny steps a float32 result looks exactly flat. So do not fail if a larger step supports the derivative.
     is_disputed = any(abs(each.slope - derivative) + MARGIN * each.uncertainty < error / 3 for each in estimates)
     return Verdict(False if error > tolerance + MARGIN * uncertainty and not is_disputed else None, slope)
 
@@ -59,8 +59,8 @@ def _steps(position: float) -> list[float]:
     return [largest / 10**power for power in range(round(math.log10(largest / smallest)) + 1)]
 
 
-def _estimate(change: Change, step: float) -> Estimate:
-    (far_left, left, right, far_right), roundings = zip(*[change(k * step) for k in (-2, -1, 1, 2)], strict=True)
+def _estimate(difference: Difference, step: float) -> Estimate:
+    (far_left, left, right, far_right), roundings = zip(*[difference(k * step) for k in (-2, -1, 1, 2)], strict=True)
     near, far = (right - left) / (2 * step), (far_right - far_left) / (4 * step)
     # The fourth difference vanishes on smooth functions, but at a kink it is the jump in the slope.
     kink = (2 * (right + left) - (far_right + far_left) / 2) / step

@@ -35,33 +35,33 @@ def fuzz_gradients(
     `signature` gives the shapes, as in "(n,k),(k,3)": a name stands for the same drawn extent wherever it appears.
     Without it, each required argument of `f` gets a shape that broadcasts with the others. `domain` is `(low, high)`,
     or one such pair for each input; the default is (-3, 3). Inputs that `f` refuses with a ValueError or an IndexError
-    are passed over, but it is a failure if nothing could be checked. The active Hypothesis profile sets the effort.
+    are skipped, but it is a failure if nothing could be checked. The active Hypothesis profile sets the effort.
 
     >>> fuzz_gradients(lambda a, b: np.log(a @ b), "(n,k),(k,m)", domain=(0.5, 2))
     """
     hypothesis = import_extra("hypothesis", "testing")
     shapes = None if signature is None else _parse(signature)
     intervals = _intervals(domain, _count_inputs(f) if shapes is None else len(shapes))
-    confirmed, obstacle = 0, "every point was at a kink"
+    confirmed, reason = 0, "every point was at a kink"
 
     def check(inputs: tuple[Array, ...]) -> None:
-        nonlocal confirmed, obstacle
+        nonlocal confirmed, reason
         try:
             _require_accepted(f, inputs)
             confirmed += count_confirmed(f, inputs, order)
         except NothingToCheck as error:
-            obstacle = str(error).removeprefix("Nothing could be checked: ").rstrip(".")
+            reason = str(error).removeprefix("Nothing could be checked: ").rstrip(".")
         except AssertionError as error:
             listing = "".join(f"\n  input {n}, of shape {x.shape}: {x.tolist()}" for n, x in enumerate(inputs))
             raise AssertionError(f"{error}\nThe smallest failing case:{listing}") from None
 
     _settings(hypothesis)(hypothesis.given(_inputs(shapes, intervals))(check))()
     if not confirmed:
-        raise NothingToCheck(f"Nothing could be checked: {obstacle}. Pass a signature and a domain that suit it.")
+        raise NothingToCheck(f"Nothing could be checked: {reason}. Pass a signature and a domain that suit it.")
 
 
 def _settings(hypothesis: ModuleType) -> Any:
-    """The active profile, without what judges speed or explains a failure by the lines of this library."""
+    """The active Hypothesis profile, without deadlines, health checks and the explain phase."""
     phases = [phase for phase in hypothesis.settings().phases if phase is not hypothesis.Phase.explain]
     # A database would file the examples of every function under one key, and replay them unshrunk for the others.
     return hypothesis.settings(

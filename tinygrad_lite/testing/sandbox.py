@@ -1,4 +1,4 @@
-"""Running a function many times in float64, from the same state, and leaving no mark."""
+"""Runs a function many times in float64 from the same state, and restores that state afterwards."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,11 +21,11 @@ class Sandbox(Tracer):
         self._nodes: dict[Tensor, Node | None] = {}
 
     def read(self, cell: Cell) -> Any:
-        self._admit(cell)
+        self._track(cell)
         return peek(cell)
 
     def write(self, cell: Cell, value: Any) -> None:
-        self._admit(cell)
+        self._track(cell)
         store(cell, value)
 
     def parameters(self) -> list[Tensor]:
@@ -38,7 +38,7 @@ class Sandbox(Tracer):
             store(cell, value)
 
     def substitute(self, parameters: Sequence[Tensor], variables: Sequence[Tensor]) -> None:
-        """Have each parameter stand for a variable, in value and in the graph."""
+        """Give each parameter the value and the graph node of a variable."""
         for parameter, variable in zip(parameters, variables, strict=True):
             self._nodes.setdefault(parameter, parameter._node)
             store(parameter, read(variable))
@@ -51,11 +51,12 @@ class Sandbox(Tracer):
         for parameter, node in self._nodes.items():
             parameter._node = node
 
-    def _admit(self, cell: Cell) -> None:
+    def _track(self, cell: Cell) -> None:
         if cell in self._originals:
             return
         value = self._originals[cell] = peek(cell)
-        # Really widened, and not just when read, because layers cast their input to the dtype of their weights.
+        # Stored as float64, not just converted when read, because layers cast their input to the dtype of their
+        # weights.
         if isinstance(cell, Tensor) and cell.dtype.kind == "f":
             value = value.astype(np.float64)
         self._starts[cell] = value
@@ -64,7 +65,7 @@ class Sandbox(Tracer):
 
 @contextmanager
 def sandboxed() -> Iterator[Sandbox]:
-    """Confine what a `with` block does to cells. Compiled functions run eagerly within it."""
+    """Undo a `with` block's writes to cells when it ends. Compiled functions run eagerly within it."""
     sandbox = Sandbox()
     token = active_tracer.set(sandbox)
     try:

@@ -1,4 +1,4 @@
-"""Things to do between the epochs and the steps of `fit`."""
+"""Callbacks, which `fit` calls between epochs and steps."""
 
 import inspect
 import math
@@ -13,7 +13,7 @@ from tinygrad_lite.optim.base import Optimizer
 
 __all__ = ["Callback", "EarlyStopping", "ReduceLROnPlateau"]
 
-type Listener = Callable[[int, dict[str, float]], Any]
+type CallbackLike = Callable[[int, dict[str, float]], Any]
 _DIRECTIONS = {"min": ("loss", "mae", "mse", "error"), "max": ("accuracy", "r2", "score", "auc")}
 
 
@@ -164,15 +164,15 @@ class ReduceLROnPlateau(_Monitor):
                     group.scale_lr(max(self.factor, self.min_lr / group.lr), floor=self.min_lr)
 
 
-class Callbacks:
-    """All callbacks of one run, started."""
+class CallbackList:
+    """The callbacks of one run. Creating it calls their `start` and `on_train_begin`."""
 
     def __init__(
-        self, given: Iterable[Listener] | Listener, model: Module, optimizer: Optimizer, names: list[str]
+        self, given: Iterable[CallbackLike] | CallbackLike, model: Module, optimizer: Optimizer, names: list[str]
     ) -> None:
         self._all = [given] if callable(given) else list(given or ())
         for each in self._all:
-            if not _is_listener(each):
+            if not _is_callback(each):
                 raise TypeError(
                     "A callback is a function (epoch, logs) or an instance of tl.callbacks.Callback, "
                     f"such as EarlyStopping(), not {each!r}."
@@ -198,19 +198,19 @@ class Callbacks:
             each.on_epoch_begin(epoch, {})
 
     def end_batch(self, batch: int, logs: dict[str, float]) -> bool:
-        """Say whether any wants to stop."""
+        """Run the callbacks, and return whether any asks to stop."""
         for each in self._per_batch:
             each.on_train_batch_end(batch, logs)
-        return self._is_told_to_stop()
+        return self._stop_requested()
 
     def end_epoch(self, epoch: int, logs: dict[str, float]) -> bool:
-        """Say whether any wants to stop. Other results than True, such as a count, mean nothing."""
-        answers = []
+        """Run the callbacks, and return whether any asks to stop. Results other than True are ignored."""
+        results = []
         for each in self._all:
             if isinstance(each, Callback):
                 each.on_epoch_end(epoch, logs)
-            answers.append(each(epoch, logs))
-        return self._is_told_to_stop() or any(answer is True or answer is np.True_ for answer in answers)
+            results.append(each(epoch, logs))
+        return self._stop_requested() or any(result is True or result is np.True_ for result in results)
 
     def finish(self, logs: dict[str, float]) -> None:
         for each in self.stateful:
@@ -218,12 +218,12 @@ class Callbacks:
         for each in self.stateful:
             each.on_train_end(logs)
 
-    def _is_told_to_stop(self) -> bool:
+    def _stop_requested(self) -> bool:
         return bool(vars(self._model).get("stop_training"))
 
 
-def watched(callbacks: Iterable[Callback]) -> list[str]:
-    """What the best values in their state are values of."""
+def monitored_quantities(callbacks: Iterable[Callback]) -> list[str]:
+    """The direction and name of each monitored quantity, such as "min val_loss"."""
     return [f"{'min' if each._sign > 0 else 'max'} {each._name}" for each in callbacks if isinstance(each, _Monitor)]
 
 
@@ -238,7 +238,7 @@ def _check_methods(callback: Callback) -> None:
             raise TypeError(f"{type(callback).__name__}.{name} would never be called. Use one of: {', '.join(known)}.")
 
 
-def _is_listener(candidate: Any) -> bool:
+def _is_callback(candidate: Any) -> bool:
     try:
         inspect.signature(candidate).bind(0, {})
     except TypeError:

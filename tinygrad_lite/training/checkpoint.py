@@ -12,18 +12,18 @@ import numpy as np
 from tinygrad_lite.compiler.cores import shard_count
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
-from tinygrad_lite.training.callbacks import Callback, watched
+from tinygrad_lite.training.callbacks import Callback, monitored_quantities
 from tinygrad_lite.training.files import Contents, FilePath, loading, remove_partial_files
 from tinygrad_lite.training.history import History
 from tinygrad_lite.training.settings import Settings
-from tinygrad_lite.training.strategy import current_team
+from tinygrad_lite.training.strategy import current_strategy
 
 _MOST_DIFFERENCES = 6
 
 
 @dataclass
-class Position:
-    """How far a run has come. The number of `shards` decides how compiled sums round, so a run keeps its first."""
+class RunState:
+    """The progress of a run. The number of `shards` affects how compiled sums round, so a resumed run keeps it."""
 
     history: History
     stopped: bool = False
@@ -31,17 +31,17 @@ class Position:
 
 
 class Checkpoint:
-    """No file. A run starts afresh, and nothing is saved."""
+    """The null checkpoint: a run starts afresh, and nothing is saved."""
 
-    def begin(self, fresh: Position) -> Position:
-        """Where to start."""
+    def begin(self, fresh: RunState) -> RunState:
+        """The state to start from."""
         return fresh
 
-    def save(self, position: Position) -> None:
+    def save(self, state: RunState) -> None:
         """Called after each epoch."""
 
     @contextmanager
-    def finishing(self, position: Position) -> Iterator[None]:
+    def finishing(self, state: RunState) -> Iterator[None]:
         """For a block in which callbacks may replace the last epoch's weights."""
         yield
 
@@ -68,12 +68,12 @@ class CheckpointFile(Checkpoint):
         self._setup = setup | {
             "layers": [type(module).__name__ for module in model.modules()],
             "callbacks": [type(each).__name__ for each in callbacks],
-            "monitors": watched(callbacks),
+            "monitors": monitored_quantities(callbacks),
         }
         self._first_groups = len(optimizer.param_groups)
 
-    def begin(self, fresh: Position) -> Position:
-        """From the file if there is one and `resume` is true. Otherwise that stays until an epoch is saved."""
+    def begin(self, fresh: RunState) -> RunState:
+        """Resume from the file if it exists and `resume` is true. Otherwise it is kept until an epoch is saved."""
         path = self._path
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir() or not os.access(path.parent, os.W_OK):
@@ -85,17 +85,17 @@ class CheckpointFile(Checkpoint):
         remove_partial_files(path, idle_seconds=0)  # The path belongs to this run, so nobody else is writing them.
         return self._resume() if self._resumes and path.exists() else fresh
 
-    def save(self, position: Position) -> None:
-        if current_team.get().writes_files:
-            self._contents(position).save(self._path)
+    def save(self, state: RunState) -> None:
+        if current_strategy.get().writes_files:
+            self._contents(state).save(self._path)
 
     @contextmanager
-    def finishing(self, position: Position) -> Iterator[None]:
-        """`tl.load` is to give the weights that `fit` ends with, but more epochs must go on from the last."""
-        if not (self._callbacks and position.history.epochs and current_team.get().writes_files):
+    def finishing(self, state: RunState) -> Iterator[None]:
+        """Save both sets of weights: `tl.load` gives those that `fit` ends with, and resuming uses the last epoch's."""
+        if not (self._callbacks and state.history.epochs and current_strategy.get().writes_files):
             yield
             return
-        contents = self._contents(position)
+        contents = self._contents(state)
         yield
         last, final = contents.weights(), self._model.state_dict()
         if last.keys() == final.keys() and not all(np.array_equal(last[name], final[name]) for name in last):
@@ -104,13 +104,13 @@ class CheckpointFile(Checkpoint):
             contents.save(self._path)
 
     def close(self) -> None:
-        self._settings.note_the_end()
+        self._settings.record_final_settings()
 
-    def _contents(self, position: Position) -> Contents:
+    def _contents(self, state: RunState) -> Contents:
         contents = Contents.of(self._model, self._optimizer)
         settings, arrays = self._settings.saved()
-        contents.notes["fit"] = vars(position) | {
-            "compiled": position.history.compiled,
+        contents.notes["fit"] = vars(state) | {
+            "compiled": state.history.compiled,
             "setup": self._setup,
             "settings": settings,
             "groups": self._groups(),
@@ -121,7 +121,7 @@ class CheckpointFile(Checkpoint):
             contents.add_section(f"callback.{number}", callback.state_dict())
         return contents
 
-    def _resume(self) -> Position:
+    def _resume(self) -> RunState:
         with loading(self._path, self._model, self._optimizer) as contents:
             if "fit" not in contents.notes:
                 raise ValueError("It was written by tl.save, not by fit. Read it with tl.load, and use another path.")
@@ -136,24 +136,24 @@ class CheckpointFile(Checkpoint):
             history = History(run["history"])
             history.compiled = run["compiled"]
             contents.arrays |= contents.section("last")
-            self._model.load_state_dict(contents.weights())  # Whether they fit shows before any setting changes.
+            self._model.load_state_dict(contents.weights())  # Fails on a mismatch before any setting changes.
             restore_settings()
             contents.load_into(self._model, self._optimizer)
         if "frozen" in run:
             _freeze_only(set(run["frozen"]), self._model)
         self._first_groups = run.get("first_groups", self._first_groups)
-        return Position(history, run["stopped"], run.get("shards", shard_count()))
+        return RunState(history, run["stopped"], run.get("shards", shard_count()))
 
     def _check(self, run: dict[str, Any]) -> None:
-        """Refuse another run's file. Format 1 knows only of its layers, callbacks and logs."""
-        ours, theirs = dict(self._setup), dict(run["setup"])
+        """Reject the checkpoint of a different run. Format 1 records only the layers, callbacks and logs."""
+        current, saved_setup = dict(self._setup), dict(run["setup"])
         if "settings" in run:
-            ours["parameter groups"] = self._groups()
-            theirs["parameter groups"] = run["groups"][: max(run["first_groups"], len(self._groups()))]
+            current["parameter groups"] = self._groups()
+            saved_setup["parameter groups"] = run["groups"][: max(run["first_groups"], len(self._groups()))]
         else:
-            ours["layers"] = [f"{type(module).__name__}({module._describe()})" for module in self._model.modules()]
+            current["layers"] = [f"{type(module).__name__}({module._describe()})" for module in self._model.modules()]
         differences = [
-            f"its {part}: {value}, not {ours[part]}" for part, value in theirs.items() if value != ours[part]
+            f"its {part}: {value}, not {current[part]}" for part, value in saved_setup.items() if value != current[part]
         ]
         differences += self._settings.differences(run["settings"]) if "settings" in run else []
         if differences:
@@ -168,7 +168,7 @@ class CheckpointFile(Checkpoint):
         return [[names.get(parameter) for parameter in group.params] for group in self._optimizer.param_groups]
 
     def _add_groups(self, groups: Sequence[list[str]], settings: dict[str, dict[str, Any]]) -> None:
-        """Those that a callback added. Settings such as momentum must come at once, for the state that they need."""
+        """Recreate the groups that a callback added, with their settings, since momentum decides the initial state."""
         tensors, known = dict(self._model.named_tensors()), len(self._optimizer.param_groups)
         for number, names in enumerate(groups[known:], known):
             if not tensors.keys() >= set(names):
@@ -180,7 +180,7 @@ class CheckpointFile(Checkpoint):
 
 
 def _freeze_only(names: set[str], model: Module) -> None:
-    """Of all that callbacks may have changed in a model, format 1 keeps only this."""
+    """Freeze exactly the named modules. This is the only change by a callback that format 1 records."""
     for name, module in model.named_modules():
         if module.frozen != (name in names):
             (module.unfreeze if module.frozen else module.freeze)()

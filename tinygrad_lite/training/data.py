@@ -1,4 +1,4 @@
-"""Data sets, which hand out chunks: several batches of one size, stacked so that one native call can run them all."""
+"""Data sets. They yield chunks: several batches of one size, stacked so that one native call can run them all."""
 
 import copy
 import math
@@ -21,7 +21,7 @@ type Precision = type[np.floating]
 class Chunk(NamedTuple):
     """The leaves of `(x, y, weights)`, each of shape `(batches, rows, ...)`. A part that is absent is `()`.
 
-    Each of the first leaves that has a table in `sources` holds row numbers, and the step picks those rows itself.
+    An input leaf with a table in `sources` holds row indices, and the step gathers those rows itself.
     """
 
     stacks: list[Array]
@@ -40,16 +40,16 @@ class Chunk(NamedTuple):
     def targets(self) -> Any:
         return trees.unflatten(self.structure, self.stacks)[1]
 
-    def between(self, start: int, stop: int) -> Chunk:
+    def slice_batches(self, start: int, stop: int) -> Chunk:
         if start == 0 and stop >= self.batches:
             return self
         return self._replace(stacks=[stack[start:stop] for stack in self.stacks])
 
 
-class Arrays:
+class ArrayData:
     """Inputs, targets and weights with the same number of rows. Tuples and dicts hold several arrays; a list is one.
 
-    Every number must be finite in the model's `precision`. With None, the caller sees to that.
+    Every number must be finite in the model's `precision`. With None, the caller checks that.
     """
 
     def __init__(
@@ -86,18 +86,18 @@ class Arrays:
         if shuffle and len(self) > batch_size:
             order = random.numpy_generator().permutation(len(self) if order is None else order)
         tables = self.inputs + self.targets + self._weights
-        picked = [table for table in self.inputs if order is not None and table.is_worth_picking(batch_size)]
-        sources = tuple([table if table in picked else None for table in self.inputs if picked])
-        in_place = [table for table in tables if table in picked or (order is None and table.is_ready)]
+        gathered = [table for table in self.inputs if order is not None and table.is_worth_gathering(batch_size)]
+        sources = tuple([table if table in gathered else None for table in self.inputs if gathered])
+        in_place = [table for table in tables if table in gathered or (order is None and table.is_zero_copy)]
         row_bytes = sum(8 if table in in_place else table.row_bytes for table in tables)
         step = batch_size * max(1, CHUNK_BYTES // (1 + batch_size * row_bytes))
         whole = len(self) - len(self) % batch_size
         for start, stop in [*((at, min(at + step, whole)) for at in range(0, whole, step)), (whole, len(self))]:
             if stop > start:
                 rows: Any = slice(start, stop) if order is None else order[start:stop]
-                lead = max(1, (stop - start) // batch_size), min(batch_size, stop - start)
-                parts = [rows if table in picked else table.take(rows) for table in tables]
-                yield Chunk([part.reshape(*lead, *part.shape[1:]) for part in parts], self._structure, sources)
+                leading_shape = max(1, (stop - start) // batch_size), min(batch_size, stop - start)
+                parts = [rows if table in gathered else table.take(rows) for table in tables]
+                yield Chunk([part.reshape(*leading_shape, *part.shape[1:]) for part in parts], self._structure, sources)
 
     def last(self, count: int) -> Chunk:
         """The last rows, as one batch."""
@@ -119,14 +119,14 @@ class Arrays:
                 checksum = zlib.crc32(block.ravel().data, checksum)
         return f"{len(self)} rows with checksum {checksum:08x}"
 
-    def split(self, held: Array) -> tuple[Arrays, Arrays]:
+    def split(self, held: Array) -> tuple[ArrayData, ArrayData]:
         """The rows to train on, and those that are `held` out."""
         training, validation = copy.copy(self), copy.copy(self)
         training._rows, validation._rows = np.flatnonzero(~held), np.flatnonzero(held)
         validation._set_weights(None)
         return training, validation
 
-    def weighted(self, class_weights: ClassWeights | None) -> Arrays:
+    def weighted(self, class_weights: ClassWeights | None) -> ArrayData:
         """The same data with class weights multiplied into the sample weights."""
         weights = None if not self._weights else self._weights[0].take(slice(None))
         if weights is not None and (len(self._weights) > 1 or weights.size != len(weights) or weights.min() < 0):
@@ -149,8 +149,8 @@ class Arrays:
         self._structure = trees.flatten((x, y, () if weights is None else weights))[1]
 
 
-class Source:
-    """Something that yields `(x, y)` or `(x, y, weights)` batches each time it is iterated."""
+class BatchSource:
+    """An iterable of `(x, y)` or `(x, y, weights)` batches, such as a list or a data loader."""
 
     def __init__(self, batches: Iterable[Any], role: str, passes: int, precision: Precision) -> None:
         if hasattr(batches, "shape") or not isinstance(batches, Iterable):
@@ -183,18 +183,18 @@ class Source:
         checksum = zlib.crc32("".join(each.fingerprint() for each in self._checked_batches()).encode())
         return f"{len(self.batches)} batches with checksum {checksum:08x}"
 
-    def weighted(self, class_weights: ClassWeights | None) -> Source:
+    def weighted(self, class_weights: ClassWeights | None) -> BatchSource:
         if class_weights is not None and class_weights.is_balanced:
             raise ValueError("class_weight='balanced' needs all labels at once. For a source of batches, pass a dict.")
         self._class_weights = class_weights
         return self
 
-    def _checked_batches(self) -> Iterator[Arrays]:
+    def _checked_batches(self) -> Iterator[ArrayData]:
         number = -1
         for number, batch in enumerate(self.batches):
             if not isinstance(batch, (tuple, list)) or len(batch) not in (2, 3):
                 raise TypeError(f"Without y, {self._role}x must yield (x, y) batches, but item {number} is not one.")
-            arrays = Arrays(*batch, role=f"{self._role}batch {number}'s ", precision=self._precision)
+            arrays = ArrayData(*batch, role=f"{self._role}batch {number}'s ", precision=self._precision)
             self.columns = self.columns or arrays.columns
             arrays.check_columns(self.columns)
             arrays.check_columns(self._expected)
@@ -203,18 +203,18 @@ class Source:
             raise ValueError(f"The source of {self._role}batches is empty. Each pass must start it afresh.")
 
 
-type Data = Arrays | Source
+type Data = ArrayData | BatchSource
 
 
 def as_data(
     x: Any, y: Any, weights: Any = None, *, role: str = "", passes: int = 1, precision: Precision = np.float64
 ) -> Data:
-    """Arrays, or without `y` a source of batches that is to be gone through `passes` times."""
+    """Arrays, or without `y` a source of batches that will be iterated `passes` times."""
     if y is not None:
-        return Arrays(x, y, () if weights is None else weights, role=role, precision=precision)
+        return ArrayData(x, y, () if weights is None else weights, role=role, precision=precision)
     if weights is not None:
         raise ValueError("A source of batches brings its own weights: have it yield (x, y, weights).")
-    return Source(x, role, passes, precision)
+    return BatchSource(x, role, passes, precision)
 
 
 def _is_list(value: Any) -> bool:

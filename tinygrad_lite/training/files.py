@@ -20,24 +20,24 @@ from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.random import stream
 from tinygrad_lite.state import read, write
 from tinygrad_lite.training.inference import checked_model
-from tinygrad_lite.training.snapshot import all_or_nothing
+from tinygrad_lite.training.snapshot import rollback_on_error
 from tinygrad_lite.training.split import Split, keep_split, split_of
 from tinygrad_lite.training.tables import Array
 
 FORMAT_VERSION = 2
 type FilePath = str | os.PathLike[str]
 # Weights go by their own names, so that PyTorch can read them. All else goes under this prefix.
-_OURS = "tinygrad_lite/"
+_PREFIX = "tinygrad_lite/"
 # A partial file that has not been written to for this long is not part of a save in another thread or process.
 _ABANDONED_SECONDS = 600
 _HEADER_ROOM = 4 * 1024 * 1024
 _RANDOM = {"counter": stream.counter, "origin": stream.origin}
-_WHOLE_DTYPES = {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)}
-_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?", **_WHOLE_DTYPES}
+_INTEGER_DTYPES = {f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)}
+_DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?", **_INTEGER_DTYPES}
 
 
 class Contents:
-    """The arrays of a file, and its notes, which are anything that JSON can hold."""
+    """The arrays of a file, and its metadata (`notes`), which is anything that JSON can hold."""
 
     def __init__(self, arrays: dict[str, Array], notes: dict[str, Any]) -> None:
         self.arrays, self.notes = arrays, notes
@@ -49,19 +49,21 @@ class Contents:
         if optimizer is not None:
             contents.notes["optimizer"] = type(optimizer).__name__
             contents.add_section("optimizer", optimizer.state_dict())
-            contents.add_section("outside", {name: each.numpy() for name, each in _outside(model, optimizer).items()})
+            contents.add_section(
+                "outside", {name: each.numpy() for name, each in _external_parameters(model, optimizer).items()}
+            )
             contents.add_section("random", {name: read(cell) for name, cell in _RANDOM.items()})
         return contents
 
     def add_section(self, section: str, arrays: Mapping[str, Array]) -> None:
-        self.arrays |= {f"{_OURS}{section}/{name}": array for name, array in arrays.items()}
+        self.arrays |= {f"{_PREFIX}{section}/{name}": array for name, array in arrays.items()}
 
     def section(self, section: str) -> dict[str, Array]:
-        prefix = f"{_OURS}{section}/"
+        prefix = f"{_PREFIX}{section}/"
         return {name.removeprefix(prefix): array for name, array in self.arrays.items() if name.startswith(prefix)}
 
     def weights(self) -> dict[str, Array]:
-        return {name: array for name, array in self.arrays.items() if not name.startswith(_OURS)}
+        return {name: array for name, array in self.arrays.items() if not name.startswith(_PREFIX)}
 
     def check_optimizer(self, optimizer: Optimizer) -> None:
         if (saved := self.notes.get("optimizer")) != type(optimizer).__name__:
@@ -72,7 +74,7 @@ class Contents:
         if optimizer is not None:
             self.check_optimizer(optimizer)
             optimizer.load_state_dict(self.section("optimizer"))
-            outside = _outside(model, optimizer)
+            outside = _external_parameters(model, optimizer)
             for name, value in self.section("outside").items():
                 outside[name].assign(value)
             for name, cell in _RANDOM.items():
@@ -95,17 +97,17 @@ class Contents:
         _require_memory(2 * sum(array.nbytes for array in arrays.values()))
         texts = {name: json.dumps(note) for name, note in self.notes.items()}
         texts["checksum"] = json.dumps(_checksum(arrays, texts))
-        write_atomically(path, save(arrays, {_OURS + name: text for name, text in texts.items()}))
+        write_atomically(path, save(arrays, {_PREFIX + name: text for name, text in texts.items()}))
 
 
-def _outside(model: Module, optimizer: Optimizer) -> dict[str, Tensor]:
+def _external_parameters(model: Module, optimizer: Optimizer) -> dict[str, Tensor]:
     """The optimizer's parameters that the model does not hold, such as those of a loss, by their numbers."""
     inside = {tensor for _, tensor in model.named_tensors()}
     return {str(number): each for number, each in enumerate(optimizer.parameters) if each not in inside}
 
 
 def _checksum(arrays: Mapping[str, Array], texts: Mapping[str, str]) -> int:
-    """Of the contents and not of the file, whose header another program may write in another order."""
+    """A CRC of the contents rather than the bytes, since another program may reorder the header."""
     checksum = zlib.crc32(json.dumps(sorted(texts.items())).encode())
     for name, array in sorted(arrays.items()):
         dtype = array.dtype.newbyteorder("<")
@@ -138,7 +140,7 @@ def write_atomically(path: FilePath, data: bytes) -> None:
 
 
 def _open_like(old: Path, name: str, flags: int) -> int:
-    """Make a file that is open to the same people as the one that it will replace, from the start."""
+    """Create a file with the owner and permissions of the one that it will replace, before any data is written."""
     if not old.exists() or os.name != "posix":
         return os.open(name, flags, 0o666)
     status, descriptor = old.stat(), os.open(name, flags, 0o600)
@@ -174,7 +176,7 @@ def load(path: FilePath, model: Module, optimizer: Optimizer | None = None) -> N
 def loading(path: FilePath, model: Module, optimizer: Optimizer | None) -> Iterator[Contents]:
     """A file's contents, for a `with` block that is undone if they turn out not to fit."""
     try:
-        with all_or_nothing(model, optimizer):
+        with rollback_on_error(model, optimizer):
             yield _read(path)
     except (ValueError, TypeError) as error:
         raise CheckpointError(f"Cannot load {os.fspath(path)}. {error}") from error
@@ -193,15 +195,15 @@ def _read(path: FilePath) -> Contents:
     except safetensors.SafetensorError as error:
         raise ValueError(_why_unreadable(data, error)) from error
     metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__") or {}
-    texts = {key.removeprefix(_OURS): text for key, text in metadata.items() if key.startswith(_OURS)}
+    texts = {key.removeprefix(_PREFIX): text for key, text in metadata.items() if key.startswith(_PREFIX)}
     if (version := texts.get("format", "1")) not in map(str, range(1, FORMAT_VERSION + 1)):
         raise ValueError(f"It has format {version}, not {FORMAT_VERSION}. Upgrade tinygrad_lite.")
     arrays = {name: _as_array(name, entry) for name, entry in entries}
     checksum = texts.pop("checksum", None)
     if (checksum or version != "1") and checksum != json.dumps(_checksum(arrays, texts)):
         raise ValueError("It is damaged, or was edited: its contents do not match its checksum. Use another copy.")
-    widened = {name: _widened(arrays[name], entry["dtype"]) for name, entry in entries}
-    return Contents(widened, {name: json.loads(text) for name, text in texts.items()})
+    upcast = {name: _upcast_half(arrays[name], entry["dtype"]) for name, entry in entries}
+    return Contents(upcast, {name: json.loads(text) for name, text in texts.items()})
 
 
 def _require_memory(size: int) -> None:
@@ -222,7 +224,7 @@ def _as_array(name: str, entry: Mapping[str, Any]) -> Array:
     return np.frombuffer(entry["data"], _DTYPES[kind]).reshape(entry["shape"])
 
 
-def _widened(array: Array, kind: str) -> Array:
+def _upcast_half(array: Array, kind: str) -> Array:
     if kind == "BF16":  # NumPy lacks this type, which is the upper half of a float32.
         return np.asarray(array.astype(np.uint32) << 16).view(np.float32)
     return array.astype(np.float32) if kind == "F16" else array

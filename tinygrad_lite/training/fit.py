@@ -1,4 +1,4 @@
-"""`fit`: checks its arguments and puts a run together from them."""
+"""`fit`: checks its arguments and sets up the training loop."""
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -8,9 +8,9 @@ from typing import Any
 from tinygrad_lite.compiler.cores import sharding
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
-from tinygrad_lite.training.callbacks import Callbacks, Listener
-from tinygrad_lite.training.checkpoint import Checkpoint, CheckpointFile, Position
-from tinygrad_lite.training.data import Arrays, Data, as_data
+from tinygrad_lite.training.callbacks import CallbackLike, CallbackList
+from tinygrad_lite.training.checkpoint import Checkpoint, CheckpointFile, RunState
+from tinygrad_lite.training.data import ArrayData, Data, as_data
 from tinygrad_lite.training.files import FilePath
 from tinygrad_lite.training.history import History
 from tinygrad_lite.training.inference import Evaluator, checked_model, output_rank, precision_of
@@ -39,7 +39,7 @@ def fit(
     metrics: Metrics = (),
     sample_weight: Any = None,
     class_weight: ClassWeight = None,
-    callbacks: Iterable[Listener] | Listener = (),
+    callbacks: Iterable[CallbackLike] | CallbackLike = (),
     checkpoint: FilePath | None = None,
     resume: bool | None = None,
     verbose: bool = True,
@@ -73,7 +73,7 @@ def fit(
 
     prefixes = ["", "val_"] if validation is not None or validation_split else [""]
     names = [prefix + name for prefix in prefixes for name in ("loss", *named)]
-    listeners, file = Callbacks(callbacks, model, optimizer, names), Checkpoint()
+    callback_list, file = CallbackList(callbacks, model, optimizer, names), Checkpoint()
     if checkpoint is not None:
         setup = {
             "logs": names,
@@ -82,19 +82,19 @@ def fit(
             "validation_split": float(validation_split),
             "batch_size": rows,
             "shuffle": bool(shuffle),
-            "class_weight": _in_json(class_weight),
+            "class_weight": _to_json(class_weight),
         }
-        file = CheckpointFile(checkpoint, resume, model, optimizer, objective.loss, listeners.stateful, setup)
-    position = file.begin(Position(History({name: [] for name in names})))
+        file = CheckpointFile(checkpoint, resume, model, optimizer, objective.loss, callback_list.stateful, setup)
+    state = file.begin(RunState(History({name: [] for name in names})))
 
     with ExitStack() as stack:
         stack.callback(file.close)
-        stack.enter_context(sharding(position.shards))
+        stack.enter_context(sharding(state.shards))
         if validation_split:
             data, validation = stack.enter_context(splitting(model, optimizer, data, validation_split, shuffle))
         evaluator = None if validation is None else Evaluator(model, validation, objective, named, None, epochs, rows)
-        loop = Loop(trainer, data.weighted(class_weights), rows, shuffle, evaluator, listeners, file)
-        return loop.run(position, epochs, verbose)
+        loop = Loop(trainer, data.weighted(class_weights), rows, shuffle, evaluator, callback_list, file)
+        return loop.run(state, epochs, verbose)
 
 
 def _class_weights(given: ClassWeight, model: Module, objective: Objective) -> ClassWeights | None:
@@ -103,7 +103,7 @@ def _class_weights(given: ClassWeight, model: Module, objective: Objective) -> C
     return ClassWeights(given, objective.ignored_label, objective.function in BINARY, partial(output_rank, model))
 
 
-def _in_json(class_weight: ClassWeight) -> dict[str, float] | str | None:
+def _to_json(class_weight: ClassWeight) -> dict[str, float] | str | None:
     if isinstance(class_weight, Mapping):
         return {str(int(label)): float(weight) for label, weight in class_weight.items()}
     return class_weight
@@ -111,7 +111,7 @@ def _in_json(class_weight: ClassWeight) -> dict[str, float] | str | None:
 
 def _batch_size(batch_size: int | None, data: Data, optimizer: Optimizer) -> int:
     if batch_size is None:
-        return len(data) if optimizer.full_batch and isinstance(data, Arrays) else 32
-    if not isinstance(data, Arrays):
+        return len(data) if optimizer.full_batch and isinstance(data, ArrayData) else 32
+    if not isinstance(data, ArrayData):
         raise ValueError("batch_size needs arrays. A source of batches chooses its own rows.")
     return checked_count(batch_size, "batch_size")

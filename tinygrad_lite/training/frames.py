@@ -1,4 +1,4 @@
-"""The labels of data frames. Rows and columns go by position, so labels that say otherwise are refused."""
+"""Checks on the labels of data frames. Rows and columns are matched by position, so conflicting labels raise."""
 
 import itertools
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ def named_columns(data: Any, name: str) -> list[tuple[Any, Any]] | None:
 
 
 def with_missing_values(column: Any) -> Any:
-    """An Arrow array's own conversion to NumPy gives a missing category the value of another."""
+    """Convert an Arrow array with nulls to objects. Its own conversion turns a null category into another category."""
     has_nulls = hasattr(column, "to_pylist") and hasattr(column, "null_count") and column.null_count
     return np.array(column.to_pylist(), object) if has_nulls else column
 

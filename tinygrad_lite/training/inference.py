@@ -1,4 +1,4 @@
-"""Running a model without training it."""
+"""`predict` and `evaluate`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,11 +13,11 @@ from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.random import stream
 from tinygrad_lite.state import read, write
-from tinygrad_lite.training.data import Arrays, Chunk, Data, Precision, as_data
-from tinygrad_lite.training.metrics import Metric, Metrics, Tally, named_metrics, unstacked
+from tinygrad_lite.training.data import ArrayData, Chunk, Data, Precision, as_data
+from tinygrad_lite.training.metrics import Metric, Metrics, MetricTracker, merge_batch_axes, named_metrics
 from tinygrad_lite.training.modes import evaluating
 from tinygrad_lite.training.objective import Loss, Objective, forward, values_of
-from tinygrad_lite.training.passes import Pass
+from tinygrad_lite.training.passes import InferencePass
 
 
 def predict(model: Module, x: Any, *, batch_size: int | None = None) -> Any:
@@ -26,12 +26,12 @@ def predict(model: Module, x: Any, *, batch_size: int | None = None) -> Any:
     Rows go through in batches, by default of a size that suits the caches, so memory beyond the input and the result
     is bounded.
     """
-    data, modules = Arrays(x, precision=None), checked_model(model).modules()
+    data, modules = ArrayData(x, precision=None), checked_model(model).modules()
     data.check_columns(model.fitted_columns)
     precision = precision_of(modules) if any(table.dtype == np.float64 for table in data.inputs) else np.float64
     with evaluating(modules), _predictor(model, data, batch_size, precision) as predictor:
         try:
-            return _collected(predictor.run(data, overlap=batch_size is None), len(data))
+            return _concatenate_results(predictor.run(data, overlap=batch_size is None), len(data))
         except Exception:
             for table in data.inputs:  # If the data is at fault, this says where.
                 table.check_finite(precision)
@@ -39,8 +39,8 @@ def predict(model: Module, x: Any, *, batch_size: int | None = None) -> Any:
 
 
 @contextmanager
-def _predictor(model: Module, data: Arrays, batch_size: int | None, precision: Precision) -> Iterator[Pass]:
-    """A model keeps its latest pass, since tracing can take longer than the work. One caller uses it at a time."""
+def _predictor(model: Module, data: ArrayData, batch_size: int | None, precision: Precision) -> Iterator[InferencePass]:
+    """Borrow the model's cached pass, or make one: tracing can take longer than the work. Callers never share one."""
 
     def step(x: Any, *_: Any) -> Any:
         outputs = values_of(forward(model, x))
@@ -52,19 +52,19 @@ def _predictor(model: Module, data: Arrays, batch_size: int | None, precision: P
         return outputs
 
     key = batch_size, precision, [(table.shape[1:], table.dtype) for table in data.inputs]
-    kept = getattr(model, "_workspace", [])
+    cache = getattr(model, "_workspace", [])
     try:
-        old_key, predictor = kept.pop()
+        old_key, predictor = cache.pop()
     except IndexError:
         old_key = None
     if old_key != key:
-        predictor = Pass(step, batch_size)
+        predictor = InferencePass(step, batch_size)
     predictor.runner.retrace()
     yield predictor
     model._workspace = [(key, predictor)]
 
 
-def _collected(results: Iterator[tuple[int, Chunk, Any]], rows: int) -> Any:
+def _concatenate_results(results: Iterator[tuple[int, Chunk, Any]], rows: int) -> Any:
     outputs: list[Any] = []
     for start, chunk, result in results:
         leaves, structure = trees.flatten(result)
@@ -76,7 +76,7 @@ def _collected(results: Iterator[tuple[int, Chunk, Any]], rows: int) -> Any:
             )
         outputs = outputs or [np.empty((rows, *leaf.shape[2:]), leaf.dtype) for leaf in leaves]
         for output, leaf in zip(outputs, leaves, strict=True):
-            output[start : start + chunk.batches * chunk.batch_size] = unstacked(leaf)
+            output[start : start + chunk.batches * chunk.batch_size] = merge_batch_axes(leaf)
     return trees.unflatten(structure, outputs)
 
 
@@ -109,21 +109,21 @@ class Evaluator:
             return objective.report(objective(prediction, y, ()), prediction, y, with_prediction)
 
         self._model, self._data, self._objective, self._metrics = model, data, objective, metrics
-        self._pass = Pass(step, batch_size, passes, safe_rows)
+        self._pass = InferencePass(step, batch_size, passes, safe_rows)
         self._modules, self.runner = model.modules(), self._pass.runner
 
     def refresh(self) -> None:
-        """Look at the model anew, because code that we know nothing about has run."""
+        """Find the modules again and drop stale traces, because user code may have changed the model."""
         self._modules = self._model.modules()
         self.runner.retrace()
 
     def __call__(self, avoids_blas: bool = False) -> dict[str, float]:
-        tally = Tally(self._objective, self._metrics)
+        tracker = MetricTracker(self._objective, self._metrics)
         self._data.check_columns(self._model.fitted_columns)
         with evaluating(self._modules):
             for _, chunk, report in self._pass.run(self._data, avoids_blas=avoids_blas):
-                tally.add(chunk, report)
-        return tally.results()
+                tracker.add(chunk, report)
+        return tracker.results()
 
 
 def output_rank(model: Module, x: Any) -> int:
@@ -136,7 +136,7 @@ def output_rank(model: Module, x: Any) -> int:
 
 
 def precision_of(modules: Sequence[Module]) -> Precision:
-    """That of the model's first weight, to which its layers round the data."""
+    """The dtype of the model's first weight, to which its layers round the data."""
     for tensor in _tensors(modules):
         if tensor.dtype.kind == "f":
             return np.float32 if tensor.dtype == np.float32 else np.float64
@@ -144,7 +144,7 @@ def precision_of(modules: Sequence[Module]) -> Precision:
 
 
 def _tensors(modules: Sequence[Module]) -> Iterator[Tensor]:
-    """First those that are quick to find: to list them all would take a small `predict` a tenth longer."""
+    """The model's Tensors, direct attributes first: listing all would slow a small `predict` by a tenth."""
     for module in modules:
         yield from (member for member in vars(module).values() if isinstance(member, Tensor))
     yield from (tensor for _, tensor in modules[0].named_tensors())

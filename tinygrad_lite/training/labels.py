@@ -35,9 +35,9 @@ def _labels(targets: Table, is_one_hot: bool) -> Array | None:
 class ClassWeights:
     """Gives each label a weight. "balanced" gives each class the same total; a dict's default is 1.
 
-    The targets' values cannot tell one-hot rows from sequences with one 1 each. The model's output can, since
-    it has one more axis than a sequence of labels: `output_rank(x)` counts them. `is_binary` is for a loss that takes
-    each output for a yes or a no.
+    The targets' values cannot distinguish one-hot rows from label sequences with a single 1. The model's output can,
+    since it has one more axis than a label sequence: `output_rank(x)` gives its rank. `is_binary` says that the loss
+    treats each output as a binary label.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class ClassWeights:
         self._rank: int | None = None
 
     def of(self, targets: list[Table], example: Callable[[], Any], rows: Array | None) -> Array:
-        """Classes are counted among `rows`. `example` gives the inputs of a batch."""
+        """The weight of each label. "balanced" counts classes among `rows`. `example` gives the inputs of a batch."""
         labels = _labels(targets[0], self._is_one_hot(targets[0].shape, example)) if len(targets) == 1 else None
         if labels is None:
             raise ValueError("class_weight needs one target, of labels or one-hot rows. Otherwise use sample_weight.")
@@ -74,7 +74,7 @@ class ClassWeights:
         if len(shape) == 1 or shape[-1] == 1:
             return False
         self._rank = self._rank or self._output_rank(example())
-        # Yes-or-no outputs are labels of their own, unless they are one for each class that is to be weighted.
+        # Binary outputs are separate labels, unless there is one output for each weighted class.
         names_outputs = shape[-1] == 2 or max(self._weights, default=0) > 1
         return self._rank <= len(shape) and (names_outputs or not self._is_binary)
 

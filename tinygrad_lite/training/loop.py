@@ -1,15 +1,15 @@
-"""The epochs of one run, and what happens between them."""
+"""The training loop over epochs."""
 
 from contextlib import closing
 from dataclasses import dataclass
 
-from tinygrad_lite.training.callbacks import Callbacks
-from tinygrad_lite.training.checkpoint import Checkpoint, Position
+from tinygrad_lite.training.callbacks import CallbackList
+from tinygrad_lite.training.checkpoint import Checkpoint, RunState
 from tinygrad_lite.training.data import Data
 from tinygrad_lite.training.history import History
 from tinygrad_lite.training.inference import Evaluator
 from tinygrad_lite.training.progress import Progress, start_progress
-from tinygrad_lite.training.strategy import current_team
+from tinygrad_lite.training.strategy import current_strategy
 from tinygrad_lite.training.trainer import Trainer
 
 
@@ -22,40 +22,40 @@ class Loop:
     batch_size: int
     shuffle: bool
     evaluator: Evaluator | None
-    callbacks: Callbacks
+    callbacks: CallbackList
     checkpoint: Checkpoint
 
-    def run(self, position: Position, epochs: int, verbose: bool) -> History:
-        """Go on from `position` until there have been `epochs` in all, or a callback says to stop."""
-        history, batches = position.history, self.data.count_batches(self.batch_size)
+    def run(self, state: RunState, epochs: int, verbose: bool) -> History:
+        """Continue from `state` until `epochs` are completed in all, or a callback stops training."""
+        history, batches = state.history, self.data.count_batches(self.batch_size)
         try:
             with closing(start_progress(verbose, history.epochs, epochs, batches)) as progress:
-                while history.epochs < epochs and not position.stopped:
-                    position.stopped = self._run_epoch(history, progress)
-                    self.checkpoint.save(position)
+                while history.epochs < epochs and not state.stopped:
+                    state.stopped = self._run_epoch(history, progress)
+                    self.checkpoint.save(state)
         except KeyboardInterrupt:
             self._finish(history)
             raise
-        with self.checkpoint.finishing(position):
+        with self.checkpoint.finishing(state):
             self._finish(history)
         return history
 
     def _run_epoch(self, history: History, progress: Progress) -> bool:
-        epoch, team = history.epochs, current_team.get()
+        epoch, strategy = history.epochs, current_strategy.get()
         self.callbacks.begin_epoch(epoch)
         if self.callbacks.may_change_anything:
-            team.synchronize()
+            strategy.synchronize()
             self.trainer.refresh()
         after_batch = self._end_batch if self.callbacks.watch_batches else None
         logs = self.trainer.run_epoch(epoch, self.data, self.batch_size, self.shuffle, progress, after_batch)
         history.compiled = self.trainer.runner.compiles
-        logs = team.agree(logs | self._validate())
+        logs = strategy.broadcast(logs | self._validate())
         history.record(logs)
         progress.end_epoch(epoch + 1, logs)
-        return _agreed(self.callbacks.end_epoch(epoch, logs))
+        return _synchronize_stop(self.callbacks.end_epoch(epoch, logs))
 
     def _end_batch(self, batch: int, logs: dict[str, float]) -> bool:
-        stops = _agreed(self.callbacks.end_batch(batch, logs))
+        stops = _synchronize_stop(self.callbacks.end_batch(batch, logs))
         self.trainer.runner.retrace(at_each_batch=True)
         return stops
 
@@ -72,9 +72,9 @@ class Loop:
         self.callbacks.finish({name: values[-1] for name, values in history.items() if values})
 
 
-def _agreed(stops: bool) -> bool:
-    """After callbacks have run, what the first process decided and changed counts for all."""
-    team = current_team.get()
-    stops = team.agree(stops)
-    team.synchronize()
+def _synchronize_stop(stops: bool) -> bool:
+    """After callbacks have run, broadcast the first process's stop decision and state to all."""
+    strategy = current_strategy.get()
+    stops = strategy.broadcast(stops)
+    strategy.synchronize()
     return stops

@@ -34,7 +34,7 @@ def _name(metric: Any) -> str:
     return metric if isinstance(metric, str) else getattr(getattr(metric, "func", metric), "__name__", "metric")
 
 
-class _Total:
+class _RunningSum:
     """A float64 sum over rows, added strictly in order so that its bits do not depend on the chunks either."""
 
     def __init__(self) -> None:
@@ -46,13 +46,13 @@ class _Total:
         self.value = np.add.accumulate(running, out=running)[-1]
 
 
-class Tally:
-    """Adds up the reports of one pass."""
+class MetricTracker:
+    """Accumulates the loss and the metrics from the per-batch reports of one pass."""
 
     def __init__(self, objective: Objective, metrics: dict[str, Metric]) -> None:
-        self._loss, self._count, self.batches = _Total(), 0, 0
+        self._loss, self._count, self.batches = _RunningSum(), 0, 0
         self._metrics = {
-            name: _BUILT_IN[metric](objective) if isinstance(metric, str) else _Function(metric)
+            name: _BUILT_IN[metric](objective) if isinstance(metric, str) else _CustomMetric(metric)
             for name, metric in metrics.items()
         }
 
@@ -66,7 +66,7 @@ class Tally:
         self._count += chunk.batches * chunk.batch_size if counts is None else int(counts.sum())
         if self._metrics:
             pair = chunk.targets, report.get("sigmoid", report.get("prediction"))
-            target, prediction = trees.map_leaves(unstacked, pair)
+            target, prediction = trees.map_leaves(merge_batch_axes, pair)
             for metric in self._metrics.values():
                 metric.add(target, prediction, "sigmoid" in report)
         self.batches += chunk.batches
@@ -75,8 +75,8 @@ class Tally:
         return {"loss": self.loss} | {name: _number(name, metric.result()) for name, metric in self._metrics.items()}
 
     def running_results(self) -> dict[str, float]:
-        """Without the user's functions, which would go through all rows so far at each step."""
-        totals = {name: metric for name, metric in self._metrics.items() if not isinstance(metric, _Function)}
+        """The results so far, without custom metrics, which would go through all earlier rows at each step."""
+        totals = {name: metric for name, metric in self._metrics.items() if not isinstance(metric, _CustomMetric)}
         return {"loss": self.loss} | {name: metric.result() for name, metric in totals.items()}
 
 
@@ -86,7 +86,7 @@ def _number(name: str, result: Any) -> float:
     return float(np.asarray(result).item())
 
 
-def unstacked(stack: Array) -> Array:
+def merge_batch_axes(stack: Array) -> Array:
     """The rows of all batches in one axis."""
     if stack.ndim < 2:
         raise ShapeError("The model must return one row of output for each row of input, but it returned a scalar.")
@@ -101,7 +101,7 @@ def concatenated(parts: list[Any]) -> Any:
     return trees.unflatten(trees.flatten(parts[0])[1], [np.concatenate(column) for column in columns])
 
 
-class _Function:
+class _CustomMetric:
     """A user's metric, which gets the whole set."""
 
     def __init__(self, function: Callable[[Any, Any], float]) -> None:
@@ -122,15 +122,16 @@ class _Function:
 
 
 class _Accuracy:
-    """The share of right classes, or of right yes-or-no answers.
+    """Categorical or binary accuracy.
 
-    Where the loss does not say how to read the outputs, only all rows together can. So each reading is counted.
+    If the loss does not tell whether outputs are classes, probabilities or logits, only the whole data set can. So the
+    accuracy is counted under each interpretation.
     """
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._right = dict.fromkeys(("classes", "probabilities", "logits"), 0)
-        self._counts = dict(self._right)
+        self._correct = dict.fromkeys(("classes", "probabilities", "logits"), 0)
+        self._counts = dict(self._correct)
         self._has_classes, self._has_logits = True, False
 
     def add(self, target: Any, prediction: Any, is_sigmoid: bool) -> None:
@@ -155,8 +156,8 @@ class _Accuracy:
             self._count("logits", (prediction > 0) == (target > 0.5))
 
     def result(self) -> float:
-        reading = "classes" if self._has_classes else "logits" if self._has_logits else "probabilities"
-        return self._right[reading] / max(self._counts[reading], 1)
+        interpretation = "classes" if self._has_classes else "logits" if self._has_logits else "probabilities"
+        return self._correct[interpretation] / max(self._counts[interpretation], 1)
 
     def _add_classes(self, labels: Array, prediction: Array) -> None:
         labels, chosen = _aligned("accuracy", labels, prediction.argmax(axis=-1))
@@ -169,9 +170,9 @@ class _Accuracy:
         leaves_unit_interval = not self._objective.is_built_in and (prediction.min() < 0 or prediction.max() > 1)
         return bool(leaves_unit_interval or target.min() < 0)
 
-    def _count(self, reading: str, are_right: Array) -> None:
-        self._right[reading] += int(np.count_nonzero(are_right))
-        self._counts[reading] += are_right.size
+    def _count(self, interpretation: str, are_correct: Array) -> None:
+        self._correct[interpretation] += int(np.count_nonzero(are_correct))
+        self._counts[interpretation] += are_correct.size
 
 
 def _are_distributions(target: Array) -> bool:
@@ -181,7 +182,7 @@ def _are_distributions(target: Array) -> bool:
 
 class _MeanAbsoluteError:
     def __init__(self, objective: Objective) -> None:
-        self._errors, self._count = _Total(), 0
+        self._errors, self._count = _RunningSum(), 0
 
     def add(self, target: Any, prediction: Any, is_sigmoid: bool) -> None:
         target, prediction = _aligned("mae", target, prediction)
@@ -196,7 +197,7 @@ class _RSquared:
     """1 − Σ(y − ŷ)² / Σ(y − ȳ)², averaged over the outputs on the last axis, as in scikit-learn."""
 
     def __init__(self, objective: Objective) -> None:
-        self._errors, self._offsets, self._squares, self._rows = _Total(), _Total(), _Total(), 0
+        self._errors, self._offsets, self._squares, self._rows = _RunningSum(), _RunningSum(), _RunningSum(), 0
 
     def add(self, target: Any, prediction: Any, is_sigmoid: bool) -> None:
         target, prediction = _aligned("r2", target, prediction)
@@ -212,8 +213,12 @@ class _RSquared:
         self._rows += len(target)
 
     def result(self) -> float:
-        errors, spread = self._errors.value, self._squares.value - self._offsets.value**2 / self._rows
-        return float(np.mean(np.where(spread > 0, 1 - errors / np.where(spread > 0, spread, 1), errors == 0)))
+        errors, total_squares = self._errors.value, self._squares.value - self._offsets.value**2 / self._rows
+        return float(
+            np.mean(
+                np.where(total_squares > 0, 1 - errors / np.where(total_squares > 0, total_squares, 1), errors == 0)
+            )
+        )
 
 
 def _check_single(name: str, target: Any, prediction: Any) -> None:

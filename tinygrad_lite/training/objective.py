@@ -1,4 +1,4 @@
-"""What is computed for one batch: the model's output and its loss."""
+"""The forward pass and the loss for one batch."""
 
 import functools
 import inspect
@@ -14,8 +14,8 @@ from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import read
-from tinygrad_lite.training.data import Arrays, Data
-from tinygrad_lite.training.ranges import Extremes
+from tinygrad_lite.training.data import ArrayData, Data
+from tinygrad_lite.training.ranges import TargetRange
 
 type Loss = Callable[..., Any]
 BINARY = (losses.binary_cross_entropy, losses.binary_cross_entropy_with_logits)
@@ -33,10 +33,10 @@ def values_of(output: Any) -> Any:
 
 
 class Objective:
-    """A loss function, with what can be told about it."""
+    """A loss function, and what is known about it: whether it is built in, and which label it ignores."""
 
     def __init__(self, loss: Loss | str) -> None:
-        self.loss: Loss = _named(loss) if isinstance(loss, str) else loss
+        self.loss: Loss = _loss_by_name(loss) if isinstance(loss, str) else loss
         if not callable(self.loss):
             raise TypeError(f"loss must be a function such as losses.mse, not {loss!r}.")
         is_partial = isinstance(self.loss, functools.partial)
@@ -45,22 +45,22 @@ class Objective:
         is_labelled = self.function is losses.cross_entropy
         self.ignored_label = settings.get("ignore_index", losses.IGNORED) if is_labelled else None
         self.is_built_in = getattr(self.function, "__module__", None) == losses.__name__
-        self._can_give_rows = settings.get("reduction", "mean") == "mean" and _has_argument(self.loss, "reduction")
-        self._extremes: tuple[Extremes, ...] = ()
+        self._supports_unreduced = settings.get("reduction", "mean") == "mean" and _has_argument(self.loss, "reduction")
+        self._target_ranges: tuple[TargetRange, ...] = ()
 
     def expect(self, *data: Data | None) -> None:
         """Have the first batch raise if any row of these data sets has a target that the loss would refuse."""
         if self.function in (*BINARY, *CATEGORICAL):
-            tables = [each.targets[0] for each in data if isinstance(each, Arrays) and len(each.targets) == 1]
-            self._extremes = tuple(Extremes(table, self.ignored_label) for table in tables)
+            tables = [each.targets[0] for each in data if isinstance(each, ArrayData) and len(each.targets) == 1]
+            self._target_ranges = tuple(TargetRange(table, self.ignored_label) for table in tables)
 
     def __call__(self, prediction: Any, target: Any, weights: Tensor | tuple[()]) -> Tensor:
         """The batch's loss: the mean over rows, each times its weight or its labels' if there are weights."""
         if self.is_built_in and isinstance(prediction, (tuple, list, dict)):
-            return functools.reduce(operator.add, [self(*pair, weights) for pair in _paired(prediction, target)])
+            return functools.reduce(operator.add, [self(*pair, weights) for pair in _pair_outputs(prediction, target)])
         self._check_targets(prediction)
         is_weighted = isinstance(weights, Tensor)
-        options = {"reduction": "none"} if is_weighted and self._can_give_rows else {}
+        options = {"reduction": "none"} if is_weighted and self._supports_unreduced else {}
         loss = self.loss(prediction, target, **options)
         if not isinstance(loss, Tensor):
             raise TypeError(f"The loss must return a Tensor computed from the prediction, not {type(loss).__name__}.")
@@ -74,34 +74,34 @@ class Objective:
                     f"apply. It returned shape {loss.shape}."
                 )
             loss = chain(loss, weights.astype(loss.dtype).reshape(*weights.shape, *[1] * (loss.ndim - weights.ndim)))
-        counted = self.counted(prediction, target)
-        return loss.mean() if counted is None else loss.sum() / np.maximum(counted, 1)  # type: ignore[no-any-return]
+        count = self.count_labels(prediction, target)
+        return loss.mean() if count is None else loss.sum() / np.maximum(count, 1)  # type: ignore[no-any-return]
 
-    def counted(self, prediction: Any, target: Any) -> Value:
+    def count_labels(self, prediction: Any, target: Any) -> Value:
         """How many labels the loss is a mean of, where it may ignore some. Otherwise None."""
         if self.ignored_label is None or not isinstance(target, Tensor) or target.shape == prediction.shape:
             return None
         return (target != self.ignored_label).sum()
 
     def report(self, loss: Tensor, prediction: Any, target: Any, with_prediction: bool) -> dict[str, Any]:
-        """What the tally needs to know about a batch."""
+        """The values that `MetricTracker` needs from a batch."""
         report = {"loss": loss}
-        if (counted := self.counted(prediction, target)) is not None:
-            report["count"] = counted
+        if (count := self.count_labels(prediction, target)) is not None:
+            report["count"] = count
         if with_prediction:
-            is_squashed = isinstance(prediction, Tensor) and logits_of(prediction, "sigmoid") is not None
-            report["sigmoid" if is_squashed else "prediction"] = prediction
+            is_sigmoid = isinstance(prediction, Tensor) and logits_of(prediction, "sigmoid") is not None
+            report["sigmoid" if is_sigmoid else "prediction"] = prediction
         return values_of(report)  # type: ignore[no-any-return]
 
     def _check_targets(self, prediction: Any) -> None:
-        for extremes in self._extremes:
+        for target_range in self._target_ranges:
             if self.function is not losses.cross_entropy:
-                extremes.check_probabilities()
-            elif prediction.ndim > 1 and prediction.shape[-1] > 1:  # Else the loss has more to say.
-                extremes.check_classes(prediction.shape)
+                target_range.check_probabilities()
+            elif prediction.ndim > 1 and prediction.shape[-1] > 1:  # Otherwise the loss gives a better error.
+                target_range.check_classes(prediction.shape)
 
 
-def _paired(outputs: Any, targets: Any) -> list[tuple[Any, Any]]:
+def _pair_outputs(outputs: Any, targets: Any) -> list[tuple[Any, Any]]:
     """Each of a model's several outputs with its target."""
     if isinstance(outputs, dict) and isinstance(targets, dict) and outputs.keys() == targets.keys():
         return [(outputs[name], targets[name]) for name in outputs]
@@ -111,7 +111,7 @@ def _paired(outputs: Any, targets: Any) -> list[tuple[Any, Any]]:
     raise ShapeError(f"The model has several outputs, so y must be {wanted}. Or pass a loss of your own.")
 
 
-def _named(name: str) -> Loss:
+def _loss_by_name(name: str) -> Loss:
     if name not in losses.__all__:
         raise ValueError(f"Unknown loss {name!r}. Pass a function, or one of: {', '.join(losses.__all__)}.")
     return getattr(losses, name)  # type: ignore[no-any-return]

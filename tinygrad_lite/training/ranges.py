@@ -1,7 +1,7 @@
-"""The extremes of the targets, by which the first step can refuse a bad label in any row.
+"""The range of the targets, with which the first step can reject a bad label in any row.
 
-The number of classes is known only once the model has run. So the data is summed up beforehand, and the summary is held
-against the shape of the prediction before anything is learned from it.
+The number of classes is known only once the model has run. So the targets are summarized beforehand, and the summary is
+checked against the shape of the prediction before the first update.
 """
 
 import math
@@ -20,14 +20,14 @@ class Entry(NamedTuple):
     row: int
 
 
-class Extremes:
-    """The lowest and the highest entry of a table and one that is not whole, apart from those equal to `ignored`."""
+class TargetRange:
+    """The minimum, the maximum and one non-integer entry of a table, leaving out those equal to `ignored`."""
 
     def __init__(self, table: Table, ignored: int | None) -> None:
         self._name, self._shape = table.name, table.shape
-        entries = [entry for start, block in table.blocks() for entry in _suspects(block, start, ignored)]
+        entries = [entry for start, block in table.blocks() for entry in _extreme_entries(block, start, ignored)]
         fractions = [entry for entry in entries if entry.value != math.floor(entry.value)]
-        ends = [pick(entries, key=lambda entry: entry.value) for pick in (min, max) if entries]
+        ends = [choose(entries, key=lambda entry: entry.value) for choose in (min, max) if entries]
         self._entries = (*fractions[:1], *ends)
 
     def check_labels(self, classes: int) -> None:
@@ -60,14 +60,14 @@ class Extremes:
             )
 
 
-def _suspects(block: Array, start: int, ignored: int | None) -> Iterator[Entry]:
+def _extreme_entries(block: Array, start: int, ignored: int | None) -> Iterator[Entry]:
     flat = block.ravel()
     places = np.arange(flat.size) if ignored is None else np.flatnonzero(flat != ignored)
     if not places.size:
         return
     values = flat[places]
-    picks = [values.argmin(), values.argmax()]
+    indices = [values.argmin(), values.argmax()]
     if values.dtype.kind == "f":
-        picks.append((values != np.floor(values)).argmax())
-    for pick in picks:
-        yield Entry(values[pick].item(), start + int(places[pick]) * len(block) // flat.size)
+        indices.append((values != np.floor(values)).argmax())
+    for index in indices:
+        yield Entry(values[index].item(), start + int(places[index]) * len(block) // flat.size)

@@ -31,29 +31,29 @@ class Runner:
         self, step: Callable[..., Any], compile: bool | None, on_fallback: Callable[[Exception], None] | None = None
     ) -> None:
         self.compiles = compile is not False and not detecting_anomalies.get()
-        self._step, self._insists, self._on_fallback = step, compile is True, on_fallback
+        self._step, self._must_compile, self._on_fallback = step, compile is True, on_fallback
         self._functions: dict[tuple[Any, ...], Repeated] = {}
         self._shapes: set[Hashable] = set()
-        self._batches_at_once = 1
+        self._batches_per_call = 1
 
     def run(self, chunk: Chunk, eagerly: bool = False) -> Iterator[tuple[Chunk, Any]]:
         """Parts of the chunk in turn, each with the step's results stacked over its batches."""
         done = 0
-        # Native code would hide the step from a trace that is under way, and from the search for an anomaly.
+        # Native code would hide the step from an enclosing trace, and from anomaly detection.
         eagerly = eagerly or active_tracer.get() is not None or detecting_anomalies.get()
         while done < chunk.batches:
-            rest = chunk.between(done, done + self._batches_at_once)
-            is_native = self.compiles and not eagerly and (self._insists or self._has_room_for(rest))
+            rest = chunk.slice_batches(done, done + self._batches_per_call)
+            is_native = self.compiles and not eagerly and (self._must_compile or self._fits_in_cache(rest))
             results = self._run_natively(rest) if is_native else self._run_eagerly(rest)
             count = len(trees.flatten(results)[0][0])
-            yield chunk.between(done, done + count), results
+            yield chunk.slice_batches(done, done + count), results
             done += count
 
     def workload(self, chunk: Chunk) -> Workload | None:
         """How large the step is for such batches, or None if it cannot be traced."""
         try:
             return workload_of(_on_leaves(self._step, chunk), *[stack[0] for stack in chunk.stacks])
-        except Exception:  # Running it will show whose fault that is.
+        except Exception:  # Running it will raise the error, if it is the user's.
             return None
 
     @property
@@ -67,10 +67,10 @@ class Runner:
         If such code runs `at_each_batch`, eager steps are quicker than new traces.
         """
         for function in self._functions.values():
-            if (reason := function.forget_opaque()) and at_each_batch and self.compiles and not self._insists:
+            if (reason := function.forget_opaque()) and at_each_batch and self.compiles and not self._must_compile:
                 self._fall_back(reason)
 
-    def _has_room_for(self, chunk: Chunk) -> bool:
+    def _fits_in_cache(self, chunk: Chunk) -> bool:
         """Batches of more shapes than `jit` keeps would each be compiled over and over, so the rest run eagerly."""
         shapes = tuple(stack.shape[1:] for stack in chunk.stacks)
         if len(self._shapes) < KEPT_CALLS:
@@ -78,20 +78,20 @@ class Runner:
         return shapes in self._shapes
 
     def _run_natively(self, chunk: Chunk) -> Any:
-        if (form := chunk[1:]) not in self._functions:
-            if any(chunk.sources):  # Code that picks rows keeps its data alive, so only the latest is kept.
+        if (key := chunk[1:]) not in self._functions:
+            if any(chunk.sources):  # Code that gathers rows keeps its data alive, so only the latest is kept.
                 self._functions = {old: function for old, function in self._functions.items() if not any(old[1])}
-            self._functions[form] = Repeated(_on_leaves(self._step, chunk))
+            self._functions[key] = Repeated(_on_leaves(self._step, chunk))
         try:
-            repeat = self._functions[form].repeater(*[stack[0] for stack in chunk.stacks])
+            repeat = self._functions[key].repeater(*[stack[0] for stack in chunk.stacks])
         except Exception as error:
-            if self._insists:
+            if self._must_compile:
                 raise
             reason = error
         else:
             start = time.perf_counter()
             results = repeat(chunk.stacks)
-            self._pace(trees.flatten(results)[0], time.perf_counter() - start)
+            self._tune_batches_per_call(trees.flatten(results)[0], time.perf_counter() - start)
             return results
         # If the fault is the user's and not the compiler's, this raises it, with a traceback that makes sense.
         results = self._run_eagerly(chunk)
@@ -108,13 +108,13 @@ class Runner:
             results = _on_leaves(self._step, chunk)(*[stack[0] for stack in chunk.stacks])
         return trees.map_leaves(lambda result: np.asarray(result)[None], results)
 
-    def _pace(self, results: list[Any], seconds: float) -> None:
-        room = min(_SECONDS / max(seconds, 1e-6), _OUTPUT_BYTES / (1 + sum(each.nbytes for each in results)))
-        self._batches_at_once = max(1, int(len(results[0]) * room))
+    def _tune_batches_per_call(self, results: list[Any], seconds: float) -> None:
+        factor = min(_SECONDS / max(seconds, 1e-6), _OUTPUT_BYTES / (1 + sum(each.nbytes for each in results)))
+        self._batches_per_call = max(1, int(len(results[0]) * factor))
 
 
 def _on_leaves(step: Callable[..., Any], chunk: Chunk) -> Callable[..., Any]:
     structure = chunk.structure
-    readers = [as_tensor if table is None else table.picker() for table in chunk.sources]
+    readers = [as_tensor if table is None else table.gatherer() for table in chunk.sources]
     readers += [as_tensor] * (len(chunk.stacks) - len(readers))
     return lambda *leaves: step(*trees.unflatten(structure, map(operator.call, readers, leaves)))

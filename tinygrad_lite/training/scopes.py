@@ -1,4 +1,4 @@
-"""Finds the Python values that steer training, such as a dropout rate or a factor in the loss."""
+"""Finds the hyperparameters of a run among Python values, such as a dropout rate or a factor in the loss."""
 
 import dataclasses
 import dis
@@ -17,8 +17,8 @@ from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.optim.group import Group
 
 # A longer container or text is data, not settings.
-MOST_ITEMS = 1000
-_DEEPEST = 6
+MAX_ITEMS = 1000
+_MAX_DEPTH = 6
 _LazyImport: Any = getattr(types, "LazyImportType", ())  # From Python 3.15.
 # What `fit` itself sets in a model.
 _BOOKKEEPING = ("training", "fitted_columns", "stop_training", "_split")
@@ -67,7 +67,7 @@ class Scopes(dict[str, Scope]):
         self._visit(f"{path}.forward", getattr(type(module), "forward", None), False, depth)
 
     def _visit(self, path: str, value: Any, checked: bool, depth: int) -> None:
-        if value is None or isinstance(value, (int, float, str, type)) or id(value) in self._seen or depth > _DEEPEST:
+        if value is None or isinstance(value, (int, float, str, type)) or id(value) in self._seen or depth > _MAX_DEPTH:
             return
         if callable(value) and (wrapped := getattr(value, "__dict__", {}).get("__wrapped__")) is not None:
             self._visit(f"{path}.__wrapped__", wrapped, checked, depth + 1)
@@ -76,22 +76,22 @@ class Scopes(dict[str, Scope]):
                 self._visit(f"{path}.{name}", part, checked, depth + 1)
         elif isinstance(value, dict):
             self._seen.add(id(value))
-            if len(value) <= MOST_ITEMS:
+            if len(value) <= MAX_ITEMS:
                 self._add(path, _of_dict(value), depth)
         elif isinstance(value, Module):
             self._seen.add(id(value))
             self._add_module(path, value, checked, depth)
         elif isinstance(value, FunctionType):
-            if self._is_the_users(value):
+            if self._is_user_code(value):
                 self._seen.add(id(value))
                 self._add(path, _of_function(value, checked), depth)
-        elif hasattr(value, "__dict__") and (dataclasses.is_dataclass(value) or self._is_the_users(type(value))):
+        elif hasattr(value, "__dict__") and (dataclasses.is_dataclass(value) or self._is_user_code(type(value))):
             self._seen.add(id(value))
             assign = partial(operator.setitem, vars(value))
             self._add(path, Scope(_public(value), assign, checked and callable(value)), depth)
 
-    def _is_the_users(self, definition: type | FunctionType) -> bool:
-        """What a library keeps in its objects, such as a logger, is not ours to set."""
+    def _is_user_code(self, definition: type | FunctionType) -> bool:
+        """Whether this is the user's code. The state of a library's objects, such as a logger, must not be restored."""
         package = _package(definition)
         file = getattr(sys.modules.get(package), "__file__", None) or ""
         is_library = package in sys.stdlib_module_names or "site-packages" in file or "dist-packages" in file
@@ -111,7 +111,7 @@ def _parts(value: partial[Any] | MethodType | list[Any] | tuple[Any, ...]) -> di
         return {"func": value.func, "args": value.args, **value.keywords}
     if isinstance(value, MethodType):
         return {"func": value.__func__, "self": value.__self__}
-    return dict(enumerate(value)) if len(value) <= MOST_ITEMS else {}
+    return dict(enumerate(value)) if len(value) <= MAX_ITEMS else {}
 
 
 def _set_in_module(module: Module, name: str, value: Any) -> None:
@@ -133,7 +133,7 @@ def _of_group(group: Group) -> Scope:
 
 
 def _of_function(function: FunctionType, checked: bool) -> Scope:
-    """Its defaults and the variables that it reads from outside. Code compares only within a version of Python."""
+    """A function's defaults, globals and closure variables. Bytecode is compared only within a Python version."""
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     globals_ = [name for name in _global_names(function.__code__) if name in function.__globals__]
     values: dict[str, Any] = {"__defaults__": function.__defaults__}
@@ -160,13 +160,13 @@ def _global_names(code: CodeType) -> tuple[str, ...]:
 
 
 class Code(NamedTuple):
-    """Stands for what a function does."""
+    """A checksum of a function's bytecode."""
 
     checksum: int
 
 
 def _checksum(code: CodeType) -> int:
-    # Not the texts among its constants, so that a new docstring or message does not make it another function.
+    # String constants are left out, so that editing a docstring or a message does not change the checksum.
     numbers = [
         _checksum(c) if isinstance(c, CodeType) else c for c in code.co_consts if isinstance(c, (CodeType, int, float))
     ]

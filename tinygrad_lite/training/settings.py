@@ -1,4 +1,4 @@
-"""The settings of a run, as a checkpoint keeps them: how they began, to compare, and what callbacks made of them."""
+"""A run's settings in a checkpoint: their initial values, to compare on resuming, and changes made by callbacks."""
 
 import json
 import weakref
@@ -15,20 +15,21 @@ from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim import schedules
 from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.state import peek
-from tinygrad_lite.training.scopes import MOST_ITEMS, Code, Scope, Scopes
+from tinygrad_lite.training.scopes import MAX_ITEMS, Code, Scope, Scopes
 from tinygrad_lite.training.tables import Array
 
 # Values in JSON, by the path of their scope and their name in it.
-type Described = dict[str, dict[str, Any]]
+type Serialized = dict[str, dict[str, Any]]
 
 # Of a larger array, only so many elements are looked at after each epoch.
-_MOST_ELEMENTS = 1 << 18
-# How each optimizer's last run left things. After Ctrl-C, that is neither how it began nor how it was last saved.
-_left: weakref.WeakKeyDictionary[Optimizer, Described] = weakref.WeakKeyDictionary()
+_MAX_ELEMENTS = 1 << 18
+# The settings at the end of each optimizer's last run. After Ctrl-C they may match neither the initial nor the saved
+# ones.
+_final_settings: weakref.WeakKeyDictionary[Optimizer, Serialized] = weakref.WeakKeyDictionary()
 
 
 class Settings:
-    """Those of one call of `fit`."""
+    """The settings of one call of `fit`."""
 
     def __init__(self, model: Module, optimizer: Optimizer, loss: Callable[..., Any]) -> None:
         self._model, self._optimizer, self._loss = model, optimizer, loss
@@ -36,11 +37,11 @@ class Settings:
         self._initial = {path: values for path, values in self._start.items() if scopes[path].checked}
         self._changed: set[tuple[str, str]] = set()
 
-    def saved(self) -> tuple[dict[str, Described], dict[str, Array]]:
-        """A note for the file, and the arrays that it refers to."""
+    def saved(self) -> tuple[dict[str, Serialized], dict[str, Array]]:
+        """The metadata for the checkpoint, and the arrays that it refers to."""
         scopes, now = self._find()
         self._changed |= {(path, name) for path, name, value in _items(now) if not _has(self._start, path, name, value)}
-        changed: Described = {}
+        changed: Serialized = {}
         arrays = {}
         for path, name, value in _items(now):
             if (path, name) in self._changed:
@@ -49,18 +50,18 @@ class Settings:
                     arrays[f"{path}.{name}"] = live.numpy() if isinstance(live, Tensor) else live.copy()
         return {"initial": self._initial, "changed": changed}, arrays
 
-    def differences(self, note: Mapping[str, Described]) -> list[str]:
-        """Where this call is neither as the saved run began nor as that run has made it."""
-        accepted = note["initial"], note["changed"], _left.get(self._optimizer, {})
+    def differences(self, note: Mapping[str, Serialized]) -> list[str]:
+        """The settings of this call that match neither the saved run's initial values nor its later ones."""
+        accepted = note["initial"], note["changed"], _final_settings.get(self._optimizer, {})
         return [
-            f"{path}.{name} was {_shown(theirs)}, but is {_shown(ours)}"
+            f"{path}.{name} was {_format(theirs)}, but is {_format(ours)}"
             for path, name, theirs in _items(note["initial"])
             for ours in [self._start.get(path, {}).get(name, theirs)]
             if not any(_has(each, path, name, ours) for each in accepted)
         ]
 
-    def restorer(self, note: Mapping[str, Described], arrays: Mapping[str, Array]) -> Callable[[], None]:
-        """A function that makes things as they were saved. If that cannot be, this raises, and nothing has changed."""
+    def restorer(self, note: Mapping[str, Serialized], arrays: Mapping[str, Array]) -> Callable[[], None]:
+        """A function that restores the saved settings. If that is impossible, this raises before anything changes."""
         scopes, now = self._find()
         wanted = {(path, name): value for path, name, value in _items(note["initial"]) if name in now.get(path, ())}
         wanted |= {(path, name): value for path, name, value in _items(note["changed"])}
@@ -73,10 +74,10 @@ class Settings:
             elif name not in ("frozen", "requires_grad"):  # Freezing a layer changes these in all that it holds.
                 continue
             try:
-                changes.append(_setter(scopes[path], name, _rebuilt(value, arrays.get(f"{path}.{name}"))))
+                changes.append(_setter(scopes[path], name, _deserialize(value, arrays.get(f"{path}.{name}"))))
             except KeyError:
                 raise ValueError(
-                    f"That run changed {path}.{name} to {_shown(value)}, which a file cannot hold. Make the same "
+                    f"That run changed {path}.{name} to {_format(value)}, which a file cannot hold. Make the same "
                     "change before you call fit, or have callbacks set only numbers, arrays and optim.schedules."
                 ) from None
 
@@ -87,30 +88,30 @@ class Settings:
 
         return restore
 
-    def note_the_end(self) -> None:
-        _left[self._optimizer] = self._find()[1]
+    def record_final_settings(self) -> None:
+        _final_settings[self._optimizer] = self._find()[1]
 
-    def _find(self) -> tuple[Scopes, Described]:
+    def _find(self) -> tuple[Scopes, Serialized]:
         scopes = Scopes(self._model, self._optimizer, self._loss)
-        described: Described = {}
+        serialized: Serialized = {}
         for path, scope in scopes.items():
             for name, value in scope.values.items():
                 is_weight = isinstance(value, Tensor) and value in scopes.weights
-                if not is_weight and (description := _described(value)) is not ...:
-                    described.setdefault(path, {})[name] = description
-        return scopes, described
+                if not is_weight and (description := _serialize(value)) is not ...:
+                    serialized.setdefault(path, {})[name] = description
+        return scopes, serialized
 
 
-def _items(described: Described) -> Iterator[tuple[str, str, Any]]:
-    return ((path, name, value) for path, values in described.items() for name, value in values.items())
+def _items(serialized: Serialized) -> Iterator[tuple[str, str, Any]]:
+    return ((path, name, value) for path, values in serialized.items() for name, value in values.items())
 
 
-def _has(described: Described, path: str, name: str, value: Any) -> bool:
-    found = described.get(path, {}).get(name, ...)
+def _has(serialized: Serialized, path: str, name: str, value: Any) -> bool:
+    found = serialized.get(path, {}).get(name, ...)
     return found is not ... and (found == value or json.dumps(found) == json.dumps(value))  # The text is for NaN.
 
 
-def _described(value: Any, room: int = MOST_ITEMS) -> Any:
+def _serialize(value: Any, budget: int = MAX_ITEMS) -> Any:
     """A value in JSON, or `...` if it is no setting. Code gives only its name, and an array its checksum."""
     match value:
         case Enum():
@@ -121,43 +122,42 @@ def _described(value: Any, room: int = MOST_ITEMS) -> Any:
             return {"scalar": value.item(), "dtype": value.dtype.name}
         case None | bool() | int() | float():
             return value
-        case str() if len(value) <= MOST_ITEMS:
+        case str() if len(value) <= MAX_ITEMS:
             return value
-        case list() | tuple() if len(value) <= room:
-            items = [_described(item, room // (len(value) + 1)) for item in value]
+        case list() | tuple() if len(value) <= budget:
+            items = [_serialize(item, budget // (len(value) + 1)) for item in value]
             return ... if ... in items else {"list" if isinstance(value, list) else "tuple": items}
         case np.ndarray() if value.dtype.kind in "biuf":
-            sample = value if value.size <= _MOST_ELEMENTS else value.flat[:: value.size // _MOST_ELEMENTS + 1]
+            sample = value if value.size <= _MAX_ELEMENTS else value.flat[:: value.size // _MAX_ELEMENTS + 1]
             return {"array": f"{value.dtype}{list(value.shape)} {zlib.crc32(np.asarray(sample).tobytes()):08x}"}
         case Tensor():
-            return (
-                _described(np.asarray(peek(value))) if is_leaf(value) and room == MOST_ITEMS else ...
-            )  # A list may hold weights.
+            # Not inside a list, which may hold weights.
+            return _serialize(np.asarray(peek(value))) if is_leaf(value) and budget == MAX_ITEMS else ...
         case partial():
-            return _described_call(value)
+            return _serialize_partial(value)
     return {"name": getattr(value, "__name__", type(value).__name__)} if callable(value) else ...
 
 
-def _described_call(call: partial[Any]) -> Any:
+def _serialize_partial(call: partial[Any]) -> Any:
     for name, formula in schedules.FORMULAS.items():
-        if call.func is formula and (arguments := _described(call.args)) is not ...:
+        if call.func is formula and (arguments := _serialize(call.args)) is not ...:
             return {"schedule": name, "arguments": arguments}
-    arguments = [_shown(_described(each)) for each in call.args]
-    arguments += [f"{key}={_shown(_described(each))}" for key, each in sorted(call.keywords.items())]
-    return {"name": f"{_shown(_described(call.func))}({', '.join(arguments)})"}
+    arguments = [_format(_serialize(each)) for each in call.args]
+    arguments += [f"{key}={_format(_serialize(each))}" for key, each in sorted(call.keywords.items())]
+    return {"name": f"{_format(_serialize(call.func))}({', '.join(arguments)})"}
 
 
-def _rebuilt(description: Any, array: Array | None = None) -> Any:
-    """The inverse of `_described`, or a KeyError if the description and the saved array are not enough."""
+def _deserialize(description: Any, array: Array | None = None) -> Any:
+    """The inverse of `_serialize`, or a KeyError if the description and the saved array are not enough."""
     match description:
         case {"scalar": value, "dtype": dtype}:
             return np.dtype(dtype).type(value)
         case {"list": items}:
-            return list(map(_rebuilt, items))
+            return list(map(_deserialize, items))
         case {"tuple": items}:
-            return tuple(map(_rebuilt, items))
+            return tuple(map(_deserialize, items))
         case {"schedule": name, "arguments": arguments}:
-            return partial(schedules.FORMULAS[name], *_rebuilt(arguments))
+            return partial(schedules.FORMULAS[name], *_deserialize(arguments))
         case {"array": _} if array is not None:
             return array.copy()
         case dict():
@@ -165,19 +165,19 @@ def _rebuilt(description: Any, array: Array | None = None) -> Any:
     return description
 
 
-def _shown(description: Any) -> str:
+def _format(description: Any) -> str:
     match description:
         case {"list": items} | {"tuple": items}:
-            return f"({', '.join(map(_shown, items))})"
+            return f"({', '.join(map(_format, items))})"
         case {"schedule": name, "arguments": arguments}:
-            return name + _shown(arguments)  # type: ignore[no-any-return]
+            return name + _format(arguments)  # type: ignore[no-any-return]
         case {"name": text} | {"array": text} | {"scalar": text}:
             return str(text)
     return repr(description)
 
 
 def _setter(scope: Scope, name: str, value: Any) -> Callable[[], object]:
-    """What can be changed in place is, since a callback may hold it too."""
+    """A function that sets a value, in place if possible, since a callback may hold a reference to it."""
     old: Any = scope.values.get(name)
     if isinstance(old, Tensor):
         return partial(old.assign, value)

@@ -1,4 +1,4 @@
-"""A copy of everything that training changes, to fall back on."""
+"""Snapshots of everything that training changes, for rolling back."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +11,8 @@ from tinygrad_lite.random import stream
 from tinygrad_lite.state import Cell, is_private, peek, write
 
 
-class Inventory:
-    """The parts of a model and an optimizer. Finding them takes longer than an epoch of a small network."""
+class TrainingState:
+    """The modules and cells of a model and an optimizer. Finding them takes longer than an epoch of a small network."""
 
     def __init__(self, model: Module, optimizer: Optimizer | None) -> None:
         self.modules = model.modules()
@@ -24,10 +24,11 @@ class Inventory:
 class Snapshot:
     """The model's weights and statistics, the optimizer's state and the random stream, as they are now."""
 
-    def __init__(self, inventory: Inventory) -> None:
-        self._weights = inventory.weights
-        # Copying what native code may overwrite is cheaper than reading it, after which that code would have to move.
-        self._values = {cell: peek(cell).copy("K") if is_private(cell) else peek(cell) for cell in inventory.cells}
+    def __init__(self, state: TrainingState) -> None:
+        self._weights = state.weights
+        # Native code updates private arrays in place. Copying one is cheaper than `read`, which would make that code
+        # move to a new buffer.
+        self._values = {cell: peek(cell).copy("K") if is_private(cell) else peek(cell) for cell in state.cells}
 
     def is_still_finite(self) -> bool:
         """Whether the weights that were finite then are finite now. A mask may hold infinities by design."""
@@ -39,9 +40,9 @@ class Snapshot:
 
 
 @contextmanager
-def all_or_nothing(model: Module, optimizer: Optimizer | None) -> Iterator[None]:
+def rollback_on_error(model: Module, optimizer: Optimizer | None) -> Iterator[None]:
     """Undo the changes of a `with` block if it raises."""
-    snapshot, groups = Snapshot(Inventory(model, optimizer)), len(optimizer.param_groups) if optimizer else 0
+    snapshot, groups = Snapshot(TrainingState(model, optimizer)), len(optimizer.param_groups) if optimizer else 0
     try:
         yield
     except BaseException:

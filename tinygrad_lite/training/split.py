@@ -1,7 +1,7 @@
-"""`validation_split`. A row's side follows from a hash of its inputs, and from a `Split` that the model keeps.
+"""`validation_split`. A row is assigned by a hash of its inputs and a `Split` that the model keeps.
 
-So a model is not validated on what it has trained on, in whatever order and company a row comes back. Files hold
-these hashes, so they must never change.
+So a model is never validated on a row that it has trained on, even if the data is reordered or extended. Checkpoints
+hold these hashes, so the hash function must never change.
 """
 
 import binascii
@@ -16,13 +16,14 @@ from tinygrad_lite.nn.module import Module
 from tinygrad_lite.optim.base import Optimizer
 from tinygrad_lite.random import stream
 from tinygrad_lite.state import read
-from tinygrad_lite.training.data import Arrays, Data
+from tinygrad_lite.training.data import ArrayData, Data
 from tinygrad_lite.training.labels import class_labels
-from tinygrad_lite.training.strategy import current_team
+from tinygrad_lite.training.strategy import current_strategy
 from tinygrad_lite.training.tables import Array, Table
 
-# So many copies of a row stay on one side. More are dealt out singly: the model must see a value that is common.
-_COPIES = 10
+# Up to this many duplicates of a row stay on one side. Further ones are assigned independently, so that the model sees
+# a common value in training.
+_MAX_COPIES = 10
 _REMEMBERED_ROWS = 64
 # To sort by class and then by hash in one go, a key has the class above this many of the hash's leading bits.
 _RANK_BITS = 36
@@ -42,11 +43,11 @@ class Split(NamedTuple):
     trained: str = ""
 
     def holds(self, hashes: Array) -> Array:
-        return _is_low(hashes, self.fraction or 0) ^ _among(hashes, _unpacked(self.exceptions))
+        return _is_low(hashes, self.fraction or 0) ^ _isin(hashes, _decode(self.exceptions))
 
 
 def split_of(model: Module) -> Split | None:
-    """The model's, or else that of a part of it that was trained before."""
+    """The model's split, or else that of a submodule that was trained before."""
     return next(filter(None, (vars(module).get("_split") for module in model.modules())), None)
 
 
@@ -57,11 +58,11 @@ def keep_split(model: Module, split: Split | None) -> None:
 @contextmanager
 def splitting(
     model: Module, optimizer: Optimizer, data: Data, fraction: float, shuffle: bool
-) -> Iterator[tuple[Arrays, Arrays]]:
+) -> Iterator[tuple[ArrayData, ArrayData]]:
     """The rows to train and to validate on. The model keeps the split, unless the block ends without a step taken."""
-    if not isinstance(data, Arrays):
+    if not isinstance(data, ArrayData):
         raise ValueError("validation_split needs arrays. With a source of batches, pass validation_data.")
-    earlier = split = current_team.get().agree(split_of(model))
+    earlier = split = current_strategy.get().broadcast(split_of(model))
     count, steps = round(len(data) * fraction), optimizer.cells()["steps"]
     if shuffle and 0 < count < len(data):
         held, split = _held_out(data, float(fraction), earlier)
@@ -81,10 +82,10 @@ def splitting(
             keep_split(model, earlier)
 
 
-def _held_out(data: Arrays, fraction: float, earlier: Split | None) -> tuple[Array, Split]:
-    split = earlier or Split(None, copies=_COPIES)
+def _held_out(data: ArrayData, fraction: float, earlier: Split | None) -> tuple[Array, Split]:
+    split = earlier or Split(None, copies=_MAX_COPIES)
     seed = read(stream.origin).item() if split.seed is None else split.seed
-    hashes, trained = _hashes(data.inputs, seed, split.copies), _unpacked(split.trained)
+    hashes, trained = _hashes(data.inputs, seed, split.copies), _decode(split.trained)
     if split.fraction is None or fraction > split.fraction:
         if earlier and earlier.fraction is None:
             wanted = _as_in_format_1(_labels(data), len(data), fraction, seed)
@@ -92,18 +93,18 @@ def _held_out(data: Arrays, fraction: float, earlier: Split | None) -> tuple[Arr
             wanted = _stratified(hashes, _strata(data, fraction), fraction)
         exceptions = hashes[wanted != _is_low(hashes, fraction)]
     else:
-        exceptions = _unpacked(split.exceptions)
+        exceptions = _decode(split.exceptions)
         if fraction < split.fraction:
             exceptions = exceptions[_is_low(exceptions, fraction)]
-    split = split._replace(seed=seed, fraction=fraction, exceptions=_packed(np.unique(exceptions)))
+    split = split._replace(seed=seed, fraction=fraction, exceptions=_encode(np.unique(exceptions)))
     held = split.holds(hashes)
-    if _among(hashes[held], trained).any():
+    if _isin(hashes[held], trained).any():
         raise ValueError(
             f"validation_split={fraction} would validate this model on rows that it has trained on, with a smaller "
             "split. Pass the validation_split that it was trained with, or validation_data."
         )
     lowest = np.union1d(trained, np.sort(hashes[~held])[:_REMEMBERED_ROWS])[:_REMEMBERED_ROWS]
-    return held, split._replace(trained=_packed(lowest))
+    return held, split._replace(trained=_encode(lowest))
 
 
 def _hashes(tables: list[Table], seed: int, copies: int) -> Array:
@@ -118,21 +119,21 @@ def _hashes(tables: list[Table], seed: int, copies: int) -> Array:
             with np.errstate(over="ignore"):
                 values = np.add(block, 0, dtype=np.float32)  # Adding 0 makes -0.0 the same as 0.0.
             sums = np.einsum("ij,j->i", values.reshape(len(block), width).view(np.uint32), keys[1:])
-            hashes[start : start + len(block)] += stream.scramble(sums + keys[0])
+            hashes[start : start + len(block)] += stream.mix64(sums + keys[0])
     ordered = np.sort(hashes)
     if (ordered[copies:] == ordered[:-copies]).any():
         order = np.argsort(hashes, kind="stable")
         number = np.arange(len(hashes)) - np.searchsorted(ordered, ordered)
         extra = number >= copies
-        hashes[order[extra]] = stream.scramble(ordered[extra] + number[extra].astype(np.uint64))
+        hashes[order[extra]] = stream.mix64(ordered[extra] + number[extra].astype(np.uint64))
     return hashes
 
 
-def _labels(data: Arrays) -> Array | None:
+def _labels(data: ArrayData) -> Array | None:
     return class_labels(data.targets[0]) if len(data.targets) == 1 else None
 
 
-def _strata(data: Arrays, fraction: float) -> Array:
+def _strata(data: ArrayData, fraction: float) -> Array:
     """A number for each row's class. Classes that are too rare to have a whole row held out share the number 0."""
     if (labels := _labels(data)) is None:
         return np.zeros(len(data), np.uint8)
@@ -143,18 +144,18 @@ def _strata(data: Arrays, fraction: float) -> Array:
 
 
 def _stratified(hashes: Array, strata: Array, fraction: float) -> Array:
-    """Each stratum's share of rows: those with the lowest hashes."""
+    """Hold out `fraction` of each stratum: the rows with the lowest hashes."""
     counts = np.bincount(strata)
     ends = counts.cumsum()
-    shares = np.diff(np.round(ends * fraction).astype(int), prepend=0)
+    quotas = np.diff(np.round(ends * fraction).astype(int), prepend=0)
     keys = (hashes >> (64 - _RANK_BITS)).view(np.int64)
     keys |= np.left_shift(strata, _RANK_BITS, dtype=np.int64)
-    highest = np.where(shares > 0, np.sort(keys)[ends - counts + shares - 1], -1)
+    highest = np.where(quotas > 0, np.sort(keys)[ends - counts + quotas - 1], -1)
     return keys <= highest[strata]  # type: ignore[no-any-return]
 
 
 def _as_in_format_1(labels: Array | None, total: int, fraction: float, seed: int) -> Array:
-    """The rows that such a file's model was validated on: evenly spaced picks from a shuffle, sorted by class."""
+    """The rows that such a file's model was validated on: evenly spaced rows of a shuffle, sorted by class."""
     generator, count = np.random.default_rng(seed), round(total * fraction)
     order = generator.permutation(total)
     if labels is not None:
@@ -166,8 +167,8 @@ def _as_in_format_1(labels: Array | None, total: int, fraction: float, seed: int
     return held
 
 
-def _among(hashes: Array, few: Array) -> Array:
-    """`np.isin`, which would sort all hashes. It looks up their last 16 bits in a table, and that rules out most."""
+def _isin(hashes: Array, few: Array) -> Array:
+    """A faster `np.isin`, which would sort all hashes. A table of the low 16 bits rules out most first."""
     found = np.isin(hashes.astype(np.uint16), few.astype(np.uint16), kind="table")
     found[found] = np.isin(hashes[found], few)
     return found
@@ -177,9 +178,9 @@ def _is_low(hashes: Array, fraction: float) -> Array:
     return hashes < int(fraction * 2**64)
 
 
-def _packed(hashes: Array) -> str:
+def _encode(hashes: Array) -> str:
     return binascii.b2a_base64(hashes.astype("<u8").tobytes(), newline=False).decode()
 
 
-def _unpacked(text: str) -> Array:
+def _decode(text: str) -> Array:
     return np.frombuffer(binascii.a2b_base64(text), "<u8")

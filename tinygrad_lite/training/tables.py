@@ -55,19 +55,19 @@ class Table:
         return taken
 
     @property
-    def is_ready(self) -> bool:
+    def is_zero_copy(self) -> bool:
         """Whether `take` of a slice copies nothing."""
         return self.columns is None and self._parts[0].flags.c_contiguous and self._parts[0].dtype == self.dtype
 
-    def is_worth_picking(self, batch_size: int) -> bool:
-        """Whether a step should pick its own rows. That saves a copy, but ties its code to our length."""
+    def is_worth_gathering(self, batch_size: int) -> bool:
+        """Whether a step should gather its own rows. That saves a copy, but specializes its code to this length."""
         array = self._parts[0]
         is_plain = self.columns is None and array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
         is_large = array.nbytes >= _LARGE_TABLE and batch_size * self.row_bytes >= _LARGE_BATCH
         return is_plain and is_large and array.dtype.char not in "eg"
 
-    def picker(self) -> Callable[[Any], Tensor]:
-        """`take` as an op, which compiled code can run on the data where it lies."""
+    def gatherer(self) -> Callable[[Any], Tensor]:
+        """`take` as a gather op, which compiled code runs on the data in place."""
         whole, dtype = wrap(self._parts[0]), self.dtype
         return lambda rows: as_tensor(whole[rows], dtype)
 
@@ -85,7 +85,7 @@ class Table:
                     row, *rest = map(int, np.argwhere(~(abs(block) <= np.finfo(precision).max))[0])
                     column = repr(self.columns[number]) if self.columns else ", ".join(map(str, rest))
                     place = f"in row {start + row}{column and ', column '}{column}"
-                    raise ValueError(f"{self.name} has {_fault(block[row, *rest], place, precision)}")
+                    raise ValueError(f"{self.name} has {_describe_nonfinite(block[row, *rest], place, precision)}")
 
 
 def _is_finite(block: Array, precision: type[np.floating]) -> bool:
@@ -95,7 +95,7 @@ def _is_finite(block: Array, precision: type[np.floating]) -> bool:
     return bool(-limit <= block.min(initial=0) and block.max(initial=0) <= limit)
 
 
-def _fault(value: np.floating, place: str, precision: type[np.floating]) -> str:
+def _describe_nonfinite(value: np.floating, place: str, precision: type[np.floating]) -> str:
     if np.isfinite(value):
         return (
             f"{value} {place}, which is too large for a model in {precision.__name__}. "
@@ -143,7 +143,7 @@ def _from_objects(objects: Array, name: str) -> Array:
     values = []
     for place, item in np.ndenumerate(objects):
         if isinstance(item, (str, bytes)):
-            raise ValueError(f"{name} holds {_text_in(objects)}")
+            raise ValueError(f"{name} holds {_describe_text(objects)}")
         if np.ndim(item):
             return _numeric(objects.tolist(), name)
         is_missing = item is None or type(item).__name__ == "NAType"
@@ -153,18 +153,18 @@ def _from_objects(objects: Array, name: str) -> Array:
     return np.array(values).reshape(objects.shape)
 
 
-def _text_in(objects: Array) -> str:
+def _describe_text(objects: Array) -> str:
     """One stray cell makes a reader keep a whole column of numbers as text. That cell is the one to name."""
     every = ((place, item) for place, item in np.ndenumerate(objects) if isinstance(item, (str, bytes)))
     texts = list(itertools.islice(every, _CHECKED_AT_ONCE))
-    place, item = next((each for each in texts if not _spells_a_number(each[1])), texts[0])
+    place, item = next((each for each in texts if not _is_numeric_text(each[1])), texts[0])
     column = f", column {place[1]}" if len(place) == 2 else ""
-    has_numbers = any(_spells_a_number(text) for _, text in texts)
+    has_numbers = any(_is_numeric_text(text) for _, text in texts)
     remedy = " If it is meant to be numbers, mend such cells and convert it: pd.to_numeric." if has_numbers else ""
     return f"text, such as {item!r:.40} in row {place[0]}{column}. {_ENCODE}{remedy}"
 
 
-def _spells_a_number(text: str | bytes) -> bool:
+def _is_numeric_text(text: str | bytes) -> bool:
     try:
         float(text)
     except ValueError:

@@ -4,7 +4,7 @@ from typing import Any
 
 from tinygrad_lite import losses
 from tinygrad_lite.errors import ShapeError
-from tinygrad_lite.training.data import Arrays, Data, Precision, as_data
+from tinygrad_lite.training.data import ArrayData, Data, Precision, as_data
 from tinygrad_lite.training.objective import Objective
 from tinygrad_lite.training.tables import Table
 
@@ -26,7 +26,7 @@ def as_validation(data: Any, split: float, passes: int, precision: Precision) ->
 
 def check_alike(data: Data, validation: Data | None, objective: Objective) -> None:
     """Refuse validation arrays that a model which fits the training arrays could not use."""
-    if not isinstance(data, Arrays) or not isinstance(validation, Arrays):
+    if not isinstance(data, ArrayData) or not isinstance(validation, ArrayData):
         return
     validation.check_columns(data.columns)
     if len(data.inputs) != len(validation.inputs) or any(map(_features_differ, data.inputs, validation.inputs)):

@@ -11,7 +11,7 @@ from tinygrad_lite import optim
 from tinygrad_lite.random import stream
 from tinygrad_lite.sklearn.network import Network, Rows
 from tinygrad_lite.state import read, write
-from tinygrad_lite.training.data import Arrays, Chunk
+from tinygrad_lite.training.data import ArrayData, Chunk
 from tinygrad_lite.training.objective import Objective
 from tinygrad_lite.training.progress import Progress
 from tinygrad_lite.training.tables import Array
@@ -24,7 +24,7 @@ _RATE_DIVISOR, _LEAST_RATE = 5, 1e-6
 _stream_lock = threading.Lock()
 
 
-class Batches(Arrays):
+class Batches(ArrayData):
     """Rows that are shuffled by an estimator's own generator, so that fits in several threads need not take turns."""
 
     def __init__(self, rows: Rows, dtype: str, generator: np.random.Generator) -> None:
@@ -36,14 +36,14 @@ class Batches(Arrays):
         return super().chunks(batch_size)
 
 
-class Descent:
+class StochasticSolver:
     """A network with its optimizer and its compiled step. `settings` are the estimator's parameters."""
 
     def __init__(self, network: Network, settings: dict[str, Any]) -> None:
         self.network, self.settings = network, settings
         self.optimizer = _optimizer(network, settings)
         self._rule = settings["learning_rate"] if settings["solver"] == "sgd" else "constant"
-        self._trainer = Trainer(network, self.optimizer, Objective(network.reported_cost), {}, compile=None)
+        self._trainer = Trainer(network, self.optimizer, Objective(network.reported_objective), {}, compile=None)
 
     def resume(self, state: dict[str, Array], *, with_rate: bool) -> None:
         """Go on from the state of an earlier optimizer, unless that was of another kind."""
@@ -53,14 +53,14 @@ class Descent:
             self.optimizer.lr = self.settings["learning_rate_init"]
 
     def run_epoch(self, data: Batches, compiles: bool = True) -> float:
-        """Take a step for each batch, and return the mean cost."""
-        size = rows_a_step(self.settings["batch_size"])
+        """Take a step for each batch, and return the mean loss."""
+        size = resolve_batch_size(self.settings["batch_size"])
         self._trainer.runner.compiles = compiles
-        with _own_stream(data.generator) if self.settings["dropout"] else nullcontext():
+        with _private_stream(data.generator) if self.settings["dropout"] else nullcontext():
             return self._trainer.run_epoch(0, data, size, bool(self.settings["shuffle"]), Progress())["loss"]
 
     def adjust_rate(self, rows_seen: int, is_stalled: bool) -> bool:
-        """Set the rate of the next epoch, and say whether that is an answer to the stall."""
+        """Set the learning rate of the next epoch, and return whether it was reduced because of a plateau."""
         if self._rule == "invscaling":
             self.optimizer.lr = self.settings["learning_rate_init"] / (rows_seen + 1) ** self.settings["power_t"]
         slows_down = is_stalled and self._rule == "adaptive" and self.optimizer.lr > _LEAST_RATE
@@ -69,7 +69,7 @@ class Descent:
         return slows_down
 
 
-def rows_a_step(batch_size: int | str) -> int:
+def resolve_batch_size(batch_size: int | str) -> int:
     return _AUTOMATIC_BATCH_SIZE if batch_size == "auto" else int(batch_size)
 
 
@@ -81,11 +81,11 @@ def _optimizer(network: Network, settings: dict[str, Any]) -> optim.Optimizer:
 
 
 @contextmanager
-def _own_stream(generator: np.random.Generator) -> Iterator[None]:
-    """Have dropout draw from a stream of our own, and put the user's back afterwards. All threads share that one."""
+def _private_stream(generator: np.random.Generator) -> Iterator[None]:
+    """Give dropout its own random stream, and restore the global one afterwards. Threads take turns with it."""
     with _stream_lock:
         saved = read(stream.counter)
-        write(stream.counter, stream.starting_point(int(generator.integers(2**63))))
+        write(stream.counter, stream.initial_counter(int(generator.integers(2**63))))
         try:
             yield
         finally:
