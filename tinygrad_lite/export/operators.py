@@ -159,20 +159,20 @@ def _windows(node: Node, x: Term, length: int, axis: int) -> Term:
     return _transpose(node, picked, (*range(axis + 1), *range(axis + 2, len(node.shape)), axis + 1))
 
 
-def _gathered(x: Term, indices: Sequence[Term], picks: Shape) -> Term:
+def _gathered(x: Term, indices: Sequence[Term], batch: Shape) -> Term:
     if len(indices) == 1:
         return apply("Gather", x, *indices)
-    columns = [apply("Unsqueeze", apply("Expand", index, picks), [-1]) for index in indices]
+    columns = [apply("Unsqueeze", apply("Expand", index, batch), [-1]) for index in indices]
     return apply("GatherND", x, apply("Concat", *columns, axis=-1))
 
 
 def _scatter_add(node: Node, values: Term, *indices: Term, shape: Shape) -> Term:
     """Adds to the rows of a matrix. Unlike ScatterND, which threads share, this is safe for repeated indices."""
-    picks, rest = index_shape(node.operands[1:]), shape[len(indices) :]
+    batch, rest = index_shape(node.operands[1:]), shape[len(indices) :]
     row = indices[0]
     for index, extent in zip(indices[1:], shape[1:], strict=False):
         row = apply("Add", apply("Mul", row, extent), index)
-    matrix = math.prod(picks), math.prod(rest)
+    matrix = math.prod(batch), math.prod(rest)
     rows = apply("Expand", reshape(row, (matrix[0], 1)), matrix)
     zeros = apply("Expand", np.zeros((), node.dtype), (math.prod(shape[: len(indices)]), matrix[1]))
     return reshape(apply("ScatterElements", zeros, rows, reshape(values, matrix), reduction="add"), shape)

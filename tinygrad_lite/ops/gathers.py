@@ -1,4 +1,4 @@
-"""Functions that pick, repeat or reorder elements, all by indexing."""
+"""Functions that select, repeat or reorder elements, all by indexing."""
 
 import math
 from typing import Any

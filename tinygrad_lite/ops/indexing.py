@@ -69,13 +69,13 @@ def _assemble_gathers(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
 
 
 def _as_rows(part: DeferredGradient) -> list[Value]:
-    """A gather's gradient and its indices, each with one row for every pick."""
+    """A gather's gradient and its indices, each with one row for every index."""
     indices = part.location
     if len(indices) == 1 == indices[0].ndim:
         return [part.value, *indices]
     if len({index.shape for index in indices}) > 1:
-        picks = index_shape(indices)
-        indices = [broadcast_to(index, picks) for index in indices]
+        batch = index_shape(indices)
+        indices = [broadcast_to(index, batch) for index in indices]
     rows, rank = indices[0].size, indices[0].ndim
     return [reshape_p(each, shape=(rows, *each.shape[rank:])) for each in (part.value, *indices)]
 
@@ -100,30 +100,30 @@ def index(x: Value, key: Any) -> Value:
     if isinstance(key, list):
         key = _as_entry(key)
     if isinstance(key, (Operand, np.ndarray)) and x.shape and as_array(key).dtype.kind == "i":
-        return gather(x, key)  # Picking rows is too common to pay for the general case.
+        return gather(x, key)  # Gathering rows is too common to pay for the general case.
     entries = as_key(key)
     if is_basic(entries):
         return slice_p(x, key=entries)
     view_key, axes, indices = separate(entries, x.shape)
-    picked, start = select(x, indices, view_key, axes), position_of_picks(entries, axes)
-    picks = range(max(entry.ndim for entry in indices))
-    return moveaxis(picked, picks, [start + axis for axis in picks]) if start else picked
+    picked, start = select(x, indices, view_key, axes), index_axis(entries, axes)
+    batch = range(max(entry.ndim for entry in indices))
+    return moveaxis(picked, batch, [start + axis for axis in batch]) if start else picked
 
 
 def select(x: Value, indices: Sequence[Value], key: Key, axes: Shape) -> Value:
-    """What `indices`, if there are any, pick along the `axes` of `x[key]`. Their own axes come first."""
+    """What `indices`, if there are any, gather along the `axes` of `x[key]`. Their own axes come first."""
     view = view_for_indices(x, key, axes)
     return gather(view, *indices) if indices else view
 
 
 def view_for_indices(x: Value, key: Key, axes: Shape) -> Value:
     """`x[key]`, with `axes` moved to the front."""
-    # Views that change nothing are skipped: their gradients would cost the size of `x`, however few are picked.
+    # Views that change nothing are skipped: their gradients would cost the size of `x`, however few are read.
     x = x if all(entry in (..., slice(None)) for entry in key) else slice_p(x, key=key)
     return x if axes == tuple(range(len(axes))) else moveaxis(x, axes, range(len(axes)))
 
 
-def position_of_picks(key: Key, axes: Shape) -> int:
+def index_axis(key: Key, axes: Shape) -> int:
     """Where the axes of the index arrays are in `x[key]`: in their place if they stand side by side, and else first."""
     advanced = [place for place, entry in enumerate(key) if not _selects_a_range(entry)]
     return axes[0] if advanced[-1] - advanced[0] < len(advanced) else 0
@@ -171,7 +171,7 @@ def _as_entry(entry: Any) -> Any:
 
 
 def separate(key: Key, shape: Shape) -> tuple[Key, Shape, list[Value]]:
-    """Split a key into a view, the axes of that view that arrays pick from, and those arrays."""
+    """Split a key into a view, the axes of that view that arrays index, and those arrays."""
     spare = len(shape) - sum(map(_axes_used, key))
     if spare < 0:
         raise IndexError(f"Too many indices for an array of shape {shape}")

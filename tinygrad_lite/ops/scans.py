@@ -1,4 +1,4 @@
-"""Running sums and products, and the product of all elements, whose derivative is made of running ones."""
+"""Cumulative sums and products, and `prod`, whose VJP is made of cumulative products."""
 
 import itertools
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from tinygrad_lite.ops.shapes import Axes, along, broadcast_to, concatenate, res
 _WIDE_SLICE = 256
 
 
-def _running_sum(x: Value, axis: int) -> Value:
+def _cumsum(x: Value, axis: int) -> Value:
     if x.size <= _WIDE_SLICE * x.shape[axis] or x.dtype.kind != "f":
         return x.cumsum(axis)
     # NumPy adds one element at a time. Adding whole slices gives the same bits, with vector instructions.
@@ -28,7 +28,7 @@ def _running_sum(x: Value, axis: int) -> Value:
     return totals.swapaxes(0, axis)
 
 
-def _through_running_sum(g: Value, y: Value, x: Value, axis: int) -> Value:
+def _cumsum_vjp(g: Value, y: Value, x: Value, axis: int) -> Value:
     backwards = along(axis, step=-1)
     return cumsum_p(g[backwards], axis=axis)[backwards]
 
@@ -37,7 +37,7 @@ def _prefixed(x: Value, value: int, axis: int, count: int = 1) -> Value:
     return concatenate([broadcast_to(x.dtype.type(value), (*x.shape[:axis], count, *x.shape[axis + 1 :])), x], axis)
 
 
-def _delayed(x: Value, fill: int, axis: int, steps: int = 1) -> Value:
+def _shifted(x: Value, fill: int, axis: int, steps: int = 1) -> Value:
     """`x` moved toward the end of an axis, with `fill` coming in."""
     return _prefixed(x, fill, axis, steps)[along(axis, None, x.shape[axis])]
 
@@ -46,18 +46,18 @@ def _doublings(extent: int) -> list[int]:
     return [2**power for power in range(max(extent - 1, 0).bit_length())]
 
 
-def _through_running_product(g: Value, y: Value, x: Value, axis: int) -> Value:
+def _cumprod_vjp(g: Value, y: Value, x: Value, axis: int) -> Value:
     # Dividing y by x would fail at zeros. Instead solve total[i] = g[i] + x[i + 1] * total[i + 1] in log n steps.
-    total, factor = flip(g, axis), _delayed(flip(x, axis), 0, axis)
+    total, factor = flip(g, axis), _shifted(flip(x, axis), 0, axis)
     for steps in _doublings(x.shape[axis]):
-        total = total + chain(factor, _delayed(total, 0, axis, steps))
-        factor = chain(factor, _delayed(factor, 0, axis, steps))
-    return chain(flip(total, axis), _delayed(y, 1, axis))
+        total = total + chain(factor, _shifted(total, 0, axis, steps))
+        factor = chain(factor, _shifted(factor, 0, axis, steps))
+    return chain(flip(total, axis), _shifted(y, 1, axis))
 
 
 def _preceding(x: Value) -> Value:
     """For each element, the product of those before it along the last axis."""
-    return _delayed(cumprod_p(x, axis=x.ndim - 1), 1, x.ndim - 1)
+    return _shifted(cumprod_p(x, axis=x.ndim - 1), 1, x.ndim - 1)
 
 
 def _following(x: Value) -> Value:
@@ -78,19 +78,19 @@ def _others(x: Value) -> Value:
     return _others_without_dividing(x)
 
 
-def _through_others(g: Value, y: Value, x: Value) -> Value:
-    def through_preceding(g: Value, x: Value) -> Value:
+def _others_vjp(g: Value, y: Value, x: Value) -> Value:
+    def preceding_vjp(g: Value, x: Value) -> Value:
         axis = x.ndim - 1
-        advanced = flip(_delayed(flip(chain(g, _following(x)), axis), 0, axis), axis)
-        return _through_running_product(advanced, cumprod_p(x, axis=axis), x, axis)
+        advanced = flip(_shifted(flip(chain(g, _following(x)), axis), 0, axis), axis)
+        return _cumprod_vjp(advanced, cumprod_p(x, axis=axis), x, axis)
 
-    return through_preceding(g, x) + flip(through_preceding(flip(g, -1), flip(x, -1)), -1)
+    return preceding_vjp(g, x) + flip(preceding_vjp(flip(g, -1), flip(x, -1)), -1)
 
 
-cumsum_p = Primitive("cumsum", _running_sum, _through_running_sum)
-cumprod_p: Primitive = Primitive("cumprod", np.cumprod, _through_running_product)
+cumsum_p = Primitive("cumsum", _cumsum, _cumsum_vjp)
+cumprod_p: Primitive = Primitive("cumprod", np.cumprod, _cumprod_vjp)
 # These two work along the last axis. The first gives, for each element, the product of all others.
-product_of_others = Primitive("product_of_others", _others, _through_others, definition=_others_without_dividing)
+product_of_others = Primitive("product_of_others", _others, _others_vjp, definition=_others_without_dividing)
 prod_p = Primitive(
     "prod", lambda x: np.multiply.reduce(x, -1), lambda g, y, x: chain(g[..., None], product_of_others(x))
 )

@@ -23,8 +23,8 @@ def _position_of(name: str, find: Callable[..., Value], extreme: Callable[..., V
     return Primitive(name, find, definition=definition)
 
 
-first_largest = _position_of("argmax", np.argmax, reductions.max)
-first_smallest = _position_of("argmin", np.argmin, reductions.min)
+argmax_p = _position_of("argmax", np.argmax, reductions.max)
+argmin_p = _position_of("argmin", np.argmin, reductions.min)
 argsort_p = Primitive("argsort", lambda x, axis: np.argsort(x, axis, stable=True))
 searchsorted_p = Primitive("searchsorted", np.searchsorted)
 
@@ -36,12 +36,12 @@ def _locate(primitive: Primitive, a: Value, axis: int | None, keepdims: bool) ->
 
 @implements(np.argmax)
 def argmax(a: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
-    return _locate(first_largest, a, axis, keepdims)
+    return _locate(argmax_p, a, axis, keepdims)
 
 
 @implements(np.argmin)
 def argmin(a: Value, axis: int | None = None, *, keepdims: bool = False) -> Value:
-    return _locate(first_smallest, a, axis, keepdims)
+    return _locate(argmin_p, a, axis, keepdims)
 
 
 @implements(np.argsort)

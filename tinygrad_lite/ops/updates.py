@@ -1,7 +1,7 @@
 """`x.at[key].set(value)` and `x.at[key].add(value)`: assignment that returns a new array.
 
-Both primitives take `(x, values, *indices, key, axes)`. They write to the view `x[key]`, along whose `axes` the
-`indices` pick, if there are any. The indices have at most one axis, which gives the writes an order. The values have
+Both primitives take `(x, values, *indices, key, axes)`. They write to the view `x[key]`, at the `indices`
+along its `axes`, if there are any. The indices have at most one axis, which gives the writes an order. The values have
 the shape of what `select` would read.
 """
 
@@ -15,9 +15,9 @@ from tinygrad_lite.ops.indexing import (
     add_at,
     as_key,
     gather,
+    index_axis,
     index_shape,
     is_basic,
-    position_of_picks,
     select,
     separate,
     view_for_indices,
@@ -43,14 +43,14 @@ def _set_vjp_x(g: Value, y: Value, x: Value, values: Value, *indices: Value, key
 
 
 def _set_vjp_values(g: Value, y: Value, x: Value, values: Value, *indices: Value, key: Key, axes: Shape) -> Value:
-    selected, picks = select(g, indices, key, axes), index_shape(indices)
-    if not picks:
+    selected, batch = select(g, indices, key, axes), index_shape(indices)
+    if not batch:
         return selected
     # Of repeated indices only the last has an effect. Writing their numbers in the same way shows which that is.
-    extents, numbers = view_for_indices(shape_only(x.shape), key, axes).shape[: len(axes)], np.arange(picks[0])
+    extents, numbers = view_for_indices(shape_only(x.shape), key, axes).shape[: len(axes)], np.arange(batch[0])
     writers = update_set(np.broadcast_to(0, extents), numbers, *indices, key=(...,), axes=tuple(range(len(axes))))
     is_last = gather(writers, *indices) == numbers
-    return where(reshape(is_last, picks + (1,) * (selected.ndim - 1)), selected, g.dtype.type(0))
+    return where(reshape(is_last, batch + (1,) * (selected.ndim - 1)), selected, g.dtype.type(0))
 
 
 update_set: Primitive = Primitive("update_set", _set, _set_vjp_x, _set_vjp_values)
@@ -98,13 +98,13 @@ class Updater:
         if is_basic(self._key):
             return primitive(x, self._conformed(value, shape_only(x.shape)[self._key].shape), key=self._key, axes=())
         key, axes, indices = separate(self._key, x.shape)
-        picks, rest = index_shape(indices), view_for_indices(shape_only(x.shape), key, axes).shape[len(axes) :]
-        start = position_of_picks(self._key, axes)
-        values = self._conformed(value, rest[:start] + picks + rest[start:])
-        if start and picks:
-            values = moveaxis(values, range(start, start + len(picks)), range(len(picks)))
-        if len(picks) > 1:
-            indices = [broadcast_to(index, picks).ravel() for index in indices]
+        batch, rest = index_shape(indices), view_for_indices(shape_only(x.shape), key, axes).shape[len(axes) :]
+        start = index_axis(self._key, axes)
+        values = self._conformed(value, rest[:start] + batch + rest[start:])
+        if start and batch:
+            values = moveaxis(values, range(start, start + len(batch)), range(len(batch)))
+        if len(batch) > 1:
+            indices = [broadcast_to(index, batch).ravel() for index in indices]
             values = reshape(values, indices[0].shape + rest)
         return primitive(x, values, *indices, key=key, axes=axes)
 

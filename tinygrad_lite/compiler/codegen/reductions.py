@@ -77,9 +77,9 @@ class Reducer:
         self.walker.each(only(cursor, self.kernel.terms, self.scratch), self.column, width, unroll, columns)
 
     def _next_rows(self, cursor: Cursor, height: int) -> Cursor:
-        """What sweeps over the next tile's rows of a large left factor, in the time that this tile takes.
+        """The addresses that prefetch the next tile's rows of a large left operand while this tile is computed.
 
-        The processor would follow several slow streams at once too late.
+        The hardware prefetcher would pick up several slow streams at once too late.
         """
         kernel = self.kernel
         if kernel.reduction != "dot" or not all(kernel.reduced):

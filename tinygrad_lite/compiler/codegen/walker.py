@@ -1,4 +1,4 @@
-"""Within one function: walks along the axes of a kernel, and runs its instructions at the element in hand."""
+"""Within one function: walks along the axes of a kernel, and runs its instructions at the current element."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from tinygrad_lite.compiler.codegen.builder import INT64, Builder, Index, Regist
 from tinygrad_lite.compiler.ir.buffers import Access
 from tinygrad_lite.compiler.ir.kernels import Instruction, accesses_of
 
-# The address of the element in hand, for each access.
+# The address of the current element, for each access.
 type Cursor = dict[Access, str]
 type Carried = list[Register]
 type Visitor = Callable[[Cursor, int, Carried], Carried]
@@ -34,7 +34,7 @@ class Walker:
         self._fixed = {a: builder.load(cursor[a], a.buffer.dtype, 1, 1) for a in loads if not any(a.strides)}
 
     def within_tile(self, cursor: Cursor, access: Access, row: int, column: int) -> str:
-        """The address at a place of the tile in hand."""
+        """The address at a place of the current tile."""
         by_row, by_column = access.strides[len(self._scratch.strides) - 2 :][:2]
         return self.builder.offset(cursor[access], access.buffer.dtype, row * by_row + column * by_column)
 

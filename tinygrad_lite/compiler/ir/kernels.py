@@ -200,7 +200,7 @@ def reduction(operation: str, shape: Shape, reduced: Shape, terms: Sequence[Inst
 
 
 def matmul(shape: Shape, reduced: Shape, left: Access, right: Access, result: Access) -> Kernel:
-    """The kernel that adds up products."""
+    """The kernel of a matmul or a convolution: a sum of products."""
     terms = [Instruction("load", result.buffer.dtype, (), factor) for factor in (left, right)]
     return reduction("dot", shape, reduced, terms, result)
 

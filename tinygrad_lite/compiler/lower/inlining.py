@@ -1,4 +1,4 @@
-"""Finds the elementwise nodes that need no memory, because a single kernel can compute them on its way."""
+"""Decides which elementwise nodes are inlined into the kernels that use them, and so need no memory."""
 
 from collections import Counter, defaultdict
 
@@ -28,7 +28,7 @@ def is_reduction(node: Node) -> bool:
 
 
 def owners(graph: Graph) -> dict[Node, set[Node]]:
-    """For each node that needs no memory, the nodes whose kernels compute it."""
+    """For each inlined node, the nodes whose kernels compute it."""
     consumers = defaultdict(list)
     for node in graph.nodes:
         for operand in node.operands:
@@ -51,9 +51,9 @@ def owners(graph: Graph) -> dict[Node, set[Node]]:
 
 
 def _worth_computing_early(graph: Graph, elementwise: set[Node]) -> set[Node]:
-    """Arrays that are made of several results of one kernel and then wait for a later one, as a slope does.
+    """Nodes that combine several results of one kernel, but are used only after a later one, as derivatives are.
 
-    Computed in that first kernel, they take the place of all those results in memory.
+    Computed in the first kernel's epilogue, one array stays live in place of all those results.
     """
     source: dict[Node, int] = {}  # The number of the latest kernel whose result a node needs, or 0 for none.
     merging, early = set[Node](), set[Node]()
@@ -71,7 +71,7 @@ def _worth_computing_early(graph: Graph, elementwise: set[Node]) -> set[Node]:
 
 
 def _repeatable(graph: Graph, elementwise: set[Node]) -> set[Node]:
-    """Arrays that are a few quick steps from a single other one, so that computing them twice beats storing them."""
+    """Arrays that are a few cheap operations away from one other, so that computing them twice beats storing them."""
     origins: dict[Node, tuple[Node, int]] = {}
     for node in graph.nodes:
         if node in elementwise and OPCODES[node.primitive] in _QUICK and node.size > 1:

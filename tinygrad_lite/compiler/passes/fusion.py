@@ -157,7 +157,7 @@ def _common_axes(first: Kernel, store: Access, second: Kernel, load: Access) -> 
 
 
 def _conflicts(writer: Kernel, other: Kernel) -> bool:
-    """Whether `other` touches what `writer` writes anywhere but at the element in hand."""
+    """Whether `other` touches what `writer` writes anywhere but at the current element."""
     written = [each.argument for each in writer.body if each.operation in WRITES]
     buffers = {access.buffer for access in written}
     if any(each.touches_memory and each.argument.buffer in buffers for each in other.terms):

@@ -1,7 +1,7 @@
-"""Picking rows of a table: the checks on their indices, and products that are cheaper on the table than on the rows.
+"""Gathers: the bounds checks on their indices, and moving a matmul from the gathered rows to the table.
 
-If far more rows are picked than the table has, `table[index] @ matrix` is worked out as `(table @ matrix)[index]`. The
-two products of its derivative shrink in the same way, once the gradients of equal indices are added up.
+If far more rows are gathered than the table has, `table[index] @ matrix` is computed as `(table @ matrix)[index]`. The
+two matmuls of its VJP shrink in the same way, once the gradients of equal indices are added up.
 """
 
 from collections.abc import Iterator
@@ -32,40 +32,40 @@ def unchecked(index: Node) -> Node:
     return index.operands[-1].operands[0]
 
 
-def through_table(a: Symbolic, b: Symbolic) -> Value:
-    """`a @ b`, if `a` is many picked rows or their transpose. Else None."""
+def reorder_matmul(a: Symbolic, b: Symbolic) -> Value:
+    """`a @ b`, if `a` is many gathered rows or their transpose. Else None."""
     if a.ndim != 2 or b.ndim != 2:
         return None
     if found := _lookup(a):
         return gather(found[0] @ b, found[1])
     if found := _lookup(a.T):
         table, index = found
-        return _where_picked(table, index).T @ _sums_by_index(b, index, len(table))
+        return _used_rows(table, index).T @ _sums_by_index(b, index, len(table))
     return None
 
 
-def through_sums(values: Symbolic, *indices: Symbolic, shape: Shape) -> Value:
-    """A scatter of many rows of a product, as a product of their sums. Else None."""
+def reorder_scatter(values: Symbolic, *indices: Symbolic, shape: Shape) -> Value:
+    """A scatter of many rows of a matmul, as a matmul of their sums. Else None."""
     *views, source = _row_views(values.node)
     is_whole_rows = len(indices) == 1 and values.shape == (*indices[0].shape, *shape[1:]) and len(shape) == 2
     if not is_whole_rows or source.primitive is not matmul_p or len(source.shape) != 2:
         return None
-    if not _pays(indices[0].node, shape, source.dtype):
+    if not _is_worth_reordering(indices[0].node, shape, source.dtype):
         return None
     index, (a, b) = values.recorder.handle(unchecked(indices[0].node)), map(values.recorder.handle, source.operands)
     for view in views:
         is_permuted = view.primitive is transpose_p
         index = index.transpose(np.argsort(view.options["axes"][:-1])) if is_permuted else index
         index = index.reshape(view.operands[0].shape[:-1])
-    return _where_picked(_sums_by_index(a, index, shape[0]) @ b, index)
+    return _used_rows(_sums_by_index(a, index, shape[0]) @ b, index)
 
 
 def _lookup(rows: Symbolic) -> tuple[Symbolic, Symbolic] | None:
-    """The table and the indices that a matrix was picked with."""
+    """The table and the indices that a matrix was gathered with."""
     *views, source = _row_views(rows.node)
     if source.primitive is not gather or len(source.operands) != 2 or len(source.operands[0].shape) != 2:
         return None
-    if not _pays(source.operands[1], source.operands[0].shape, source.dtype):
+    if not _is_worth_reordering(source.operands[1], source.operands[0].shape, source.dtype):
         return None
     table, index = map(rows.recorder.handle, (source.operands[0], unchecked(source.operands[1])))
     for view in reversed(views):
@@ -74,8 +74,8 @@ def _lookup(rows: Symbolic) -> tuple[Symbolic, Symbolic] | None:
     return table, index
 
 
-def _pays(index: Node, table: Shape, dtype: DType) -> bool:
-    is_precise = dtype in (np.float32, np.float64)  # NumPy adds up a product of float16 in float32, but not a scatter.
+def _is_worth_reordering(index: Node, table: Shape, dtype: DType) -> bool:
+    is_precise = dtype in (np.float32, np.float64)  # NumPy adds up a matmul of float16 in float32, but not a scatter.
     return is_precise and all(table) and index.size >= max(1, TUNING.gathers_per_table_row * table[0])
 
 
@@ -93,7 +93,7 @@ def _row_views(node: Node) -> Iterator[Node]:
         yield from _row_views(node.operands[0])
 
 
-def _where_picked(table: Symbolic, index: Symbolic) -> Value:
+def _used_rows(table: Symbolic, index: Symbolic) -> Value:
     """Zeros for the rows that no index names, so that an infinity cannot pass to or from them."""
     counts = scatter_add(np.ones(index.shape, np.int64), index, shape=table.shape[:1])
     return np.where(counts[:, None] > 0, table, 0)
