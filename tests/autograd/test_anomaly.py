@@ -44,7 +44,7 @@ def test_backward_stops_before_any_gradient_is_stored():
         (lambda x: int(np.log(x).sum()), "log produced NaN"),
     ],
 )
-def test_faults_that_are_not_discarded(f, message):
+def test_anomalies_that_are_not_discarded(f, message):
     with pytest.raises(FloatingPointError, match=message), tl.detect_anomaly():
         f(tl.Tensor([-1.0, 1.0]))
 

@@ -73,7 +73,7 @@ def test_values_and_gradients_are_those_of_clean_data(name, run):
         assert_allclose(actual, expected, rtol=1e-4, atol=1e-5, equal_nan=False)
 
 
-def test_a_flaw_that_is_kept_still_shows(run):
+def test_a_nan_that_is_not_discarded_still_shows(run):
     weights = run(
         tl.grad(lambda w, x: np.where([[True], [True], [True], [False]], x @ w, 0).sum()), CLEAN[0], FLAWED[1]
     )

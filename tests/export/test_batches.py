@@ -82,7 +82,7 @@ def test_a_long_sum_keeps_its_digits(path):
     np.testing.assert_allclose(np.hstack(run(path, x)), 0.1, rtol=1e-6)
 
 
-def test_a_long_product_over_the_batch(check):
+def test_a_long_matmul_over_the_batch(check):
     check(Function(lambda x: x.T @ x / len(x)), tensors(2), example_size=5000, sizes=(1, 9000))
 
 

@@ -1,4 +1,4 @@
-"""Every way in which values leave a Tensor. The implicit ones refuse while a gradient could still flow."""
+"""Conversions of a Tensor to arrays and numbers. The implicit ones raise if they would drop a gradient."""
 
 from collections.abc import Callable
 from typing import Any, NoReturn

@@ -1,4 +1,4 @@
-"""Functions that bring their own derivative, and so may call anything."""
+"""`custom_gradient`: functions with a user-defined VJP, which may call any code."""
 
 import functools
 import itertools
@@ -38,22 +38,22 @@ def custom_gradient(function: Callable[..., tuple[Any, Backward]]) -> Callable[.
     name = getattr(function, "__name__", type(function).__name__)
     label = f"custom {name}"
     gradient = Primitive(f"{label} backward", _backward, joint_derivative=_no_higher_derivative, listed=False)
-    primitive = Primitive(label, _forward, joint_derivative=functools.partial(_derivative, gradient), listed=False)
+    primitive = Primitive(label, _forward, joint_derivative=functools.partial(_vjp, gradient), listed=False)
 
     @functools.wraps(function)
     def operation(*inputs: Any, **options: Any) -> Any:
         leaves, structure = trees.flatten((inputs, options))
         operands = [each for each in leaves if _is_array(each)]
         constants = tuple([_OPERAND if _is_array(each) else each for each in leaves])
-        wanted = _wanted(name, inputs, options)
+        wanted = _differentiable_inputs(name, inputs, options)
         call = _Call(function, name, len(inputs), structure, constants, wanted, _is_float32(operands))
-        return primitive(*operands, call=call, memory=_Memory() if active_tracer.get() is None else None)
+        return primitive(*operands, call=call, residuals=_Residuals() if active_tracer.get() is None else None)
 
     return operation
 
 
-class _Memory:
-    """Where an eager call leaves its `backward`."""
+class _Residuals:
+    """Holds the `backward` closure of an eager call until the backward pass."""
 
     backward: Backward
 
@@ -82,19 +82,19 @@ class _Call(NamedTuple):
         return result
 
 
-def _forward(*arrays: Value, call: _Call, memory: _Memory | None) -> Value:
+def _forward(*arrays: Value, call: _Call, residuals: _Residuals | None) -> Value:
     value, backward = call.run(arrays)
-    if memory is not None:
-        memory.backward = backward
-    value = _plain(value)
+    if residuals is not None:
+        residuals.backward = backward
+    value = _to_array(value)
     if value.dtype.kind != "f" and call.wanted:
         raise TypeError(f"{call.name} returned {value.dtype}, which can have no gradient. Return floats.")
     return value.astype(FLOAT32, copy=False) if call.is_float32 and value.dtype.kind == "f" else value
 
 
-def _backward(g: Value, y: Value, *arrays: Value, call: _Call, memory: _Memory | None) -> Value:
-    """The wanted gradients end to end, because a primitive has one result."""
-    gradients, count = (memory or _replayed(y, arrays, call)).backward(np.array(g)), call.input_count
+def _backward(g: Value, y: Value, *arrays: Value, call: _Call, residuals: _Residuals | None) -> Value:
+    """The wanted gradients, concatenated because a primitive has one result."""
+    gradients, count = (residuals or _recompute_residuals(y, arrays, call)).backward(np.array(g)), call.input_count
     if not isinstance(gradients, tuple) and not (isinstance(gradients, list) and count > 1):
         gradients = (gradients,)
     if len(gradients) != count:
@@ -102,58 +102,58 @@ def _backward(g: Value, y: Value, *arrays: Value, call: _Call, memory: _Memory |
             f"The backward of {call.name} returned {len(gradients)} gradient(s) for {count} input(s). "
             "Return a tuple with one for each, with None for those that need none."
         )
-    pieces = [_checked(gradients[place], arrays[number], call.name, place) for place, number in call.wanted]
+    pieces = [_checked_gradient(gradients[index], arrays[number], call.name, index) for index, number in call.wanted]
     return np.concatenate(pieces, axis=None)
 
 
-def _replayed(y: Value, arrays: Sequence[Value], call: _Call) -> _Memory:
+def _recompute_residuals(y: Value, arrays: Sequence[Value], call: _Call) -> _Residuals:
     """Compiled code passes only arrays from forward to backward, so the closure has to be made again."""
-    memory = _Memory()
-    if not np.allclose(_forward(*arrays, call=call, memory=memory), y, atol=0, equal_nan=True):
+    residuals = _Residuals()
+    if not np.allclose(_forward(*arrays, call=call, residuals=residuals), y, atol=0, equal_nan=True):
         raise RuntimeError(f"{call.name} gave two values for one input. Pass its random numbers in as an argument.")
-    return memory
+    return residuals
 
 
-def _checked(gradient: Any, array: Value, name: str, place: int) -> Value:
+def _checked_gradient(gradient: Any, array: Value, name: str, index: int) -> Value:
     if gradient is None:
         raise TypeError(
-            f"The backward of {name} returned None for input {place}, which requires a gradient. "
+            f"The backward of {name} returned None for input {index}, which requires a gradient. "
             "Return zeros if that is its gradient, or detach() the input."
         )
-    gradient = _plain(gradient).astype(array.dtype, copy=False)
+    gradient = _to_array(gradient).astype(array.dtype, copy=False)
     if gradient.shape != array.shape:
         raise ShapeError(
-            f"The backward of {name} returned shape {gradient.shape} for input {place}, which has shape {array.shape}."
+            f"The backward of {name} returned shape {gradient.shape} for input {index}, which has shape {array.shape}."
         )
     return gradient
 
 
-def _plain(data: Any) -> Value:
+def _to_array(data: Any) -> Value:
     """A result as an array of our own. A Tensor from the function's closure refuses, rather than lose its gradient."""
     return copy_as_array(np.asarray(data) if isinstance(data, Tensor) else data)
 
 
-def _derivative(
-    gradient: Primitive, g: Value, y: Value, *operands: Value, call: _Call, memory: _Memory | None
+def _vjp(
+    gradient: Primitive, g: Value, y: Value, *operands: Value, call: _Call, residuals: _Residuals | None
 ) -> list[Value]:
-    joined = gradient(g, y, *operands, call=call, memory=memory)
-    shares: list[Value] = [None] * len(operands)
+    flat = gradient(g, y, *operands, call=call, residuals=residuals)
+    cotangents: list[Value] = [None] * len(operands)
     start = 0
     for _, number in call.wanted:
         operand = operands[number]
-        shares[number] = joined[start : start + operand.size].reshape(operand.shape)
+        cotangents[number] = flat[start : start + operand.size].reshape(operand.shape)
         start += operand.size
-    return shares
+    return cotangents
 
 
-def _no_higher_derivative(*values: Value, call: _Call, memory: _Memory | None) -> NoReturn:
+def _no_higher_derivative(*values: Value, call: _Call, residuals: _Residuals | None) -> NoReturn:
     raise NotImplementedError(
         f"{call.name} has a custom gradient, which gives first derivatives in reverse mode only. "
         "For higher derivatives or jvp, write it with NumPy functions that Tensors support."
     )
 
 
-def _wanted(name: str, inputs: Sequence[Any], options: dict[str, Any]) -> tuple[tuple[int, int], ...]:
+def _differentiable_inputs(name: str, inputs: Sequence[Any], options: dict[str, Any]) -> tuple[tuple[int, int], ...]:
     nested = trees.flatten(([each for each in inputs if not isinstance(each, Tensor)], options))[0]
     if any(map(_has_graph, nested)):
         raise TypeError(

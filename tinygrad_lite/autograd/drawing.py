@@ -1,4 +1,4 @@
-"""Pictures of a Tensor's graph."""
+"""`draw`: a Tensor's graph as Graphviz DOT and SVG."""
 
 import html
 from collections import Counter

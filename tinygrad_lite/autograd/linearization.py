@@ -1,4 +1,4 @@
-"""One recorded call of a function, from which its derivatives at that point are read."""
+"""A function's graph at one point, from which its VJPs and JVPs are computed."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ class Linearization:
     """The graph of `function(argument)`, where the argument and the result are trees.
 
     Each leaf of the argument gets a node of its own, and gradients travel only through what was computed from those.
-    That keeps nested derivatives apart, even when they are taken at the same Tensor.
+    That avoids perturbation confusion between nested derivatives, even when they are taken at the same Tensor.
     """
 
     def __init__(self, function: Callable[[Any], Any], argument: Any, has_aux: bool = False) -> None:
@@ -33,7 +33,7 @@ class Linearization:
         self._variables = [each._node for each in self.inputs]
         with set_mode(recording, True), set_mode(differentiating, True):
             result = function(trees.unflatten(self.input_structure, self.inputs))
-        result, aux = _split(result) if has_aux else (result, None)
+        result, aux = _split_aux(result) if has_aux else (result, None)
         outputs, self.output_structure = trees.flatten(result)
         self.outputs = [_floating(each, "result") for each in outputs]
         self._roots = [each._node if isinstance(each, Tensor) else None for each in self.outputs]
@@ -41,32 +41,32 @@ class Linearization:
         self._within, self._outer = _dependents(self._variables, self._roots + extras, start)
         # Whether a parameter, or the variable of an enclosing transform, still needs a gradient from our results.
         self._connected = bool(self._outer) and recording.get()
-        self._gives_tensors = self._connected or any(isinstance(each, Tensor) for each in leaves)
-        self.value = trees.unflatten(self.output_structure, [self._release(each) for each in self.outputs])
-        self.aux = trees.map_leaves(lambda each: self._release(each) if isinstance(each, Tensor) else each, aux)
+        self._returns_tensors = self._connected or any(isinstance(each, Tensor) for each in leaves)
+        self.value = trees.unflatten(self.output_structure, [self._detach_result(each) for each in self.outputs])
+        self.aux = trees.map_leaves(lambda each: self._detach_result(each) if isinstance(each, Tensor) else each, aux)
 
-    def pull(self, cotangents: Sequence[Value]) -> list[Value]:
-        """The gradient of each input, given that of each output (None for zero)."""
-        lifted = (self._connected and recording.get()) or any(isinstance(each, Tensor) for each in cotangents)
+    def vjp(self, cotangents: Sequence[Value]) -> list[Value]:
+        """The cotangent of each input, given that of each output (None for zero)."""
+        is_recorded = (self._connected and recording.get()) or any(isinstance(each, Tensor) for each in cotangents)
         seeds = sum_by_key(
-            (root, _as_tensor(cotangent) if lifted else cotangent)
+            (root, _as_tensor(cotangent) if is_recorded else cotangent)
             for root, cotangent in zip(self._roots, cotangents, strict=True)
             if root in self._within and cotangent is not None
         )
-        found = engine.propagate(seeds, within=self._within, lift=self._lift if lifted else None)
-        if lifted and self._connected:
+        found = engine.propagate(seeds, within=self._within, lift=self._lift if is_recorded else None)
+        if is_recorded and self._connected:
             found = guarded(found, self._singular)
         gradients = [
             found[node] if node in found else np.zeros(variable.shape, variable.dtype)
             for node, variable in zip(self._variables, self.inputs, strict=True)
         ]
-        return [_as_tensor(each) if lifted else self._present(each) for each in gradients]
+        return [_as_tensor(each) if is_recorded else self._to_output(each) for each in gradients]
 
     def transposed(self) -> Linearization:
-        """The linearization of `pull`. As `pull` is linear, pulling back through it pushes tangents forward."""
+        """The linearization of `vjp`. Since `vjp` is linear, its own VJP is the JVP."""
         zeros = [np.zeros(each.shape, each.dtype) for each in self.outputs]
-        transposed = Linearization(self.pull, zeros)
-        transposed._gives_tensors = self._gives_tensors
+        transposed = Linearization(self.vjp, zeros)
+        transposed._returns_tensors = self._returns_tensors
         return transposed
 
     def rounds_to_float32(self) -> bool:
@@ -82,14 +82,14 @@ class Linearization:
         # Python numbers stay as they are, or they would widen float32.
         return value if type(value) in PYTHON_NUMBERS else wrap(value, node if self._connected else None)
 
-    def _release(self, value: Value) -> Value:
+    def _detach_result(self, value: Value) -> Value:
         """A value that the function computed, as the caller gets it."""
         if isinstance(value, Tensor):
-            return value if self._connected else self._present(read(value))
-        return self._present(value)
+            return value if self._connected else self._to_output(read(value))
+        return self._to_output(value)
 
-    def _present(self, value: Value) -> Value:
-        if self._gives_tensors:
+    def _to_output(self, value: Value) -> Value:
+        if self._returns_tensors:
             return wrap(value)
         # A copy, because the graph still holds the array and SciPy writes to what it is given.
         return value if isinstance(value, Operand) else np.array(value, order="C")
@@ -128,7 +128,7 @@ def _variable(data: Any) -> Tensor:
 
 
 def _restore_logits(probabilities: Tensor, kind: str) -> None:
-    """Keep a cross-entropy from squashing probabilities again. Their old logits would bypass the variable."""
+    """Attach new logits, so that a loss does not normalise twice. The old ones would bypass the variable."""
     with set_mode(recording, True), set_mode(detecting_anomalies, False):
         logits = probabilities if kind == LOST else np.log(probabilities)
         if kind == "sigmoid":
@@ -136,7 +136,7 @@ def _restore_logits(probabilities: Tensor, kind: str) -> None:
     probabilities._remember_logits(kind, logits)
 
 
-def _split(result: Any) -> tuple[Any, Any]:
+def _split_aux(result: Any) -> tuple[Any, Any]:
     if not isinstance(result, (tuple, list)) or len(result) != 2:
         raise TypeError("With has_aux=True the function must return a pair, (result, aux).")
     return result[0], result[1]
@@ -159,7 +159,7 @@ def _dependents(
     for node in oldest_first(found):
         if not within.isdisjoint(node.parents):
             within.add(node)
-        # A young leaf without a sink is our variable, or that of a transform that has ended within this one.
+        # A newer leaf without a sink is our variable, or that of a transform that has ended within this one.
         if node.age > start.age or (node.primitive is None and node.sink) or not outer.isdisjoint(node.parents):
             outer.add(node)
     return within, outer

@@ -1,7 +1,8 @@
-"""What becomes of the logits that the results of `softmax` and `sigmoid` carry.
+"""Propagates the logits that are attached to the results of `softmax` and `sigmoid`.
 
-They follow ops that only move values. After arithmetic among such results and constants they are `LOST`, which tells a
-loss that it may have been given probabilities. They end where anything else is mixed in, such as a weight.
+They pass through ops that only move data. After arithmetic among such results and constants they are `LOST`, which
+tells a loss that it may have been given probabilities. They are dropped once any other Tensor, such as a weight, is an
+operand.
 """
 
 import math
@@ -16,8 +17,8 @@ from tinygrad_lite.ops.chain_rule import chain, chain_over, chain_p
 from tinygrad_lite.ops.primitive import Primitive, Value
 
 LOST = "lost"
-_MOVING = {arithmetic.cast, indexing.gather, shapes.concatenate_p}
-_MIXING = {
+_DATA_MOVEMENT = {arithmetic.cast, indexing.gather, shapes.concatenate_p}
+_ARITHMETIC = {
     *(arithmetic.add, arithmetic.subtract, arithmetic.multiply, arithmetic.divide, chain_p, products.matmul_p),
     *(arithmetic.power, arithmetic.square, arithmetic.sqrt, arithmetic.absolute, indexing.slice_scatter),
     *(arithmetic.maximum, arithmetic.minimum, arithmetic.select, arithmetic.discard),
@@ -27,19 +28,19 @@ _BASES = {exponentials.log: math.e, exponentials.log2: 2, exponentials.log10: 10
 
 
 def propagate(primitive: Primitive, operands: Sequence[Value], options: dict[str, Any], result: Value) -> Value:
-    """The `result` of an op on Tensors of which some carry logits, with what it carries in turn."""
+    """The `result` of an op of which some operands carry logits, with its own logits attached."""
     if primitive in _BASES and operands[0]._logits.kind != LOST:
         exact = _logarithm(operands[0])
         return exact if primitive is exponentials.log else exact / math.log(_BASES[primitive])
-    moves = primitive.kind == "view" or primitive in _MOVING
-    if result.dtype.kind != "f" or not (moves or primitive in _MIXING):
+    only_moves = primitive.kind == "view" or primitive in _DATA_MOVEMENT
+    if result.dtype.kind != "f" or not (only_moves or primitive in _ARITHMETIC):
         return result
-    notes = [getattr(each, "_logits", None) for each in operands]
-    moved = notes if primitive is shapes.concatenate_p else notes[:1]
-    if moves and all(moved) and len(kinds := {note.kind for note in moved if note}) == 1 and kinds != {LOST}:
-        logits = [each if note is None else note.values for each, note in zip(operands, notes, strict=True)]
+    attached = [getattr(each, "_logits", None) for each in operands]
+    moved = attached if primitive is shapes.concatenate_p else attached[:1]
+    if only_moves and all(moved) and len(kinds := {info.kind for info in moved if info}) == 1 and kinds != {LOST}:
+        logits = [each if info is None else info.values for each, info in zip(operands, attached, strict=True)]
         result._remember_logits(*kinds, primitive(*logits, **options))
-    elif all(note or _is_constant(each) for each, note in zip(operands, notes, strict=True)):
+    elif all(info or _is_constant(each) for each, info in zip(operands, attached, strict=True)):
         result._remember_logits(LOST, result)
     return result
 

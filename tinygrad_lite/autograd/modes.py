@@ -1,4 +1,4 @@
-"""Switches that govern recording. Each thread has its own."""
+"""Thread-local autograd modes."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -13,13 +13,13 @@ differentiating = Mode("differentiating", default=False)
 
 
 @contextmanager
-def set_mode(switch: Mode[bool], on: bool) -> Iterator[None]:
-    """Set a switch for the length of a `with` block or a decorated function."""
-    token = switch.set(on)
+def set_mode(mode: Mode[bool], on: bool) -> Iterator[None]:
+    """Set a mode for the length of a `with` block or a decorated function."""
+    token = mode.set(on)
     try:
         yield
     finally:
-        switch.reset(token)
+        mode.reset(token)
 
 
 def no_grad() -> AbstractContextManager[None]:
@@ -32,7 +32,8 @@ def detect_anomaly() -> Iterator[None]:
     """Raise `FloatingPointError` with the op and your line where the first NaN or infinity arose, forward or backward.
 
     The error comes at the next backward pass or at the end of the block, since until then a `where` may still discard
-    the value. Infinities that you supply, as in masks, are no fault. Compiled functions run eagerly within the block.
+    the value. Infinities that you supply, as in masks, are not reported. Compiled functions run eagerly within the
+    block.
     """
     with set_mode(detecting_anomalies, True), anomaly.watching():
         yield

@@ -1,4 +1,4 @@
-"""How values from outside become arrays, and which of them may widen float32."""
+"""Conversion of operands to arrays, and the promotion rules that keep float32 from widening."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -54,14 +54,12 @@ def is_python_data(data: Any) -> bool:
     return isinstance(data, (int, float, list, tuple, range)) and not isinstance(data, np.generic)
 
 
-def narrow_to_float32(values: Sequence[Value], yielding: Sequence[bool]) -> list[Value] | None:
-    """The operands as float32, if only integers and `yielding` ones (scalars and Python lists) would widen it."""
+def narrow_to_float32(values: Sequence[Value], is_weak: Sequence[bool]) -> list[Value] | None:
+    """The operands as float32, if only integers and weakly typed ones (scalars and Python lists) would widen it."""
     dtypes = [getattr(value, "dtype", None) for value in values]
     if not any(dtype is not None and dtype == FLOAT32 for dtype in dtypes):
         return None
-    if any(
-        dtype is not None and dtype == FLOAT64 and not yields for dtype, yields in zip(dtypes, yielding, strict=True)
-    ):
+    if any(dtype is not None and dtype == FLOAT64 and not weak for dtype, weak in zip(dtypes, is_weak, strict=True)):
         return None
     return [
         value if dtype is None or dtype.kind == "b" else astype(value, FLOAT32)

@@ -44,27 +44,35 @@ def value_and_grad(fun: Function, argnums: Positions = 0, has_aux: bool = False)
     """Like `grad`, but the new function returns `(value, gradient)`, or `((value, aux), gradient)`."""
 
     def value_and_gradient(*arguments: Any, **options: Any) -> Any:
-        call = _linearize(fun, argnums, has_aux, arguments, options)
-        if call.output_structure is not None or call.outputs[0].size != 1:
-            found = f"a {call.output_structure[0].__name__}" if call.output_structure else f"shape {call.value.shape}"
+        linearization = _linearize(fun, argnums, has_aux, arguments, options)
+        if linearization.output_structure is not None or linearization.outputs[0].size != 1:
+            found = (
+                f"a {linearization.output_structure[0].__name__}"
+                if linearization.output_structure
+                else f"shape {linearization.value.shape}"
+            )
             raise TypeError(
                 f"A gradient needs a function that returns a scalar, but this one returned {found}. "
                 "Sum the result, or use tl.jacobian, or pass has_aux=True if it is (value, aux)."
             )
-        gradients = call.pull([np.ones(call.value.shape, call.value.dtype)])
-        return (call.value, call.aux) if has_aux else call.value, trees.unflatten(call.input_structure, gradients)
+        gradients = linearization.vjp([np.ones(linearization.value.shape, linearization.value.dtype)])
+        return (linearization.value, linearization.aux) if has_aux else linearization.value, trees.unflatten(
+            linearization.input_structure, gradients
+        )
 
     return value_and_gradient
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`(fun(*primals), pullback)`, then `aux` if any. `pullback(v)` is a tuple with vᵀJ for each primal."""
-    call = Linearization(lambda arguments: fun(*arguments), primals, has_aux)
+    linearization = Linearization(lambda arguments: fun(*arguments), primals, has_aux)
 
     def pullback(cotangent: Any) -> Any:
-        return trees.unflatten(call.input_structure, call.pull(_like(call.value, cotangent, "cotangent")))
+        return trees.unflatten(
+            linearization.input_structure, linearization.vjp(_flatten_like(linearization.value, cotangent, "cotangent"))
+        )
 
-    return (call.value, pullback, call.aux) if has_aux else (call.value, pullback)
+    return (linearization.value, pullback, linearization.aux) if has_aux else (linearization.value, pullback)
 
 
 def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> tuple[Any, ...]:
@@ -75,10 +83,12 @@ def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
     """
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise TypeError("jvp takes its primals and its tangents as tuples, as in jvp(f, (x,), (v,)).")
-    call = Linearization(lambda arguments: fun(*arguments), primals, has_aux)
-    directions = _like(trees.unflatten(call.input_structure, call.inputs), tangents, "tangent")
-    derivative = trees.unflatten(call.output_structure, call.transposed().pull(directions))
-    return (call.value, derivative, call.aux) if has_aux else (call.value, derivative)
+    linearization = Linearization(lambda arguments: fun(*arguments), primals, has_aux)
+    directions = _flatten_like(
+        trees.unflatten(linearization.input_structure, linearization.inputs), tangents, "tangent"
+    )
+    derivative = trees.unflatten(linearization.output_structure, linearization.transposed().vjp(directions))
+    return (linearization.value, derivative, linearization.aux) if has_aux else (linearization.value, derivative)
 
 
 def jacobian(fun: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
@@ -88,10 +98,10 @@ def jacobian(fun: Function, argnums: Positions = 0, has_aux: bool = False) -> Fu
     """
 
     def derivatives(*arguments: Any, **options: Any) -> Any:
-        call = _linearize(fun, argnums, has_aux, arguments, options)
-        rows = [trees.unflatten(call.input_structure, blocks) for blocks in _cheapest_blocks(call)]
-        result = trees.unflatten(call.output_structure, rows)
-        return (result, call.aux) if has_aux else result
+        linearization = _linearize(fun, argnums, has_aux, arguments, options)
+        rows = [trees.unflatten(linearization.input_structure, blocks) for blocks in _jacobian_blocks(linearization)]
+        result = trees.unflatten(linearization.output_structure, rows)
+        return (result, linearization.aux) if has_aux else result
 
     return derivatives
 
@@ -108,65 +118,71 @@ def _linearize(
     several = isinstance(argnums, Sequence)
     positions = _positions(argnums if isinstance(argnums, Sequence) else [argnums], len(arguments))
 
-    def of_chosen(chosen: Any) -> Any:
+    def partial_function(chosen: Any) -> Any:
         replaced = dict(zip(positions, chosen if several else [chosen], strict=True))
-        return fun(*[replaced.get(place, each) for place, each in enumerate(arguments)], **options)
+        return fun(*[replaced.get(index, each) for index, each in enumerate(arguments)], **options)
 
-    chosen = tuple([arguments[place] for place in positions])
-    return Linearization(of_chosen, chosen if several else chosen[0], has_aux)
+    chosen = tuple([arguments[index] for index in positions])
+    return Linearization(partial_function, chosen if several else chosen[0], has_aux)
 
 
 def _positions(argnums: Sequence[int], count: int) -> list[int]:
-    if not all(-count <= operator.index(place) < count for place in argnums):
+    if not all(-count <= operator.index(index) < count for index in argnums):
         raise TypeError(f"argnums has {list(argnums)}, but the call has {count} positional argument(s).")
-    positions = [place % count for place in argnums]
+    positions = [index % count for index in argnums]
     if len(set(positions)) != len(positions):
         raise ValueError(f"argnums names an argument twice: {list(argnums)}.")
     return positions
 
 
-def _like(model: Any, tree: Any, role: str) -> list[Value]:
-    """The leaves of `tree`, in the order and with the dtypes of those of `model`."""
-    if isinstance(model, dict):
-        if not isinstance(tree, dict) or tree.keys() != model.keys():
-            raise TypeError(f"The {role} must be a dict with the keys {list(model)}.")
-        model, tree = list(model.values()), [tree[key] for key in model]
-    if isinstance(model, (tuple, list)):
-        if not isinstance(tree, (tuple, list)) or len(tree) != len(model):
-            raise TypeError(f"The {role} must be a tuple or a list of length {len(model)}.")
-        return [each for pair in zip(model, tree, strict=True) for each in _like(*pair, role)]
-    value = astype(copy_as_array(tree), model.dtype)
-    if value.shape != model.shape:
-        raise ShapeError(f"The {role} has shape {value.shape}, but it belongs to a value of shape {model.shape}.")
+def _flatten_like(template: Any, tree: Any, role: str) -> list[Value]:
+    """The leaves of `tree`, in the order and with the dtypes of those of `template`."""
+    if isinstance(template, dict):
+        if not isinstance(tree, dict) or tree.keys() != template.keys():
+            raise TypeError(f"The {role} must be a dict with the keys {list(template)}.")
+        template, tree = list(template.values()), [tree[key] for key in template]
+    if isinstance(template, (tuple, list)):
+        if not isinstance(tree, (tuple, list)) or len(tree) != len(template):
+            raise TypeError(f"The {role} must be a tuple or a list of length {len(template)}.")
+        return [each for pair in zip(template, tree, strict=True) for each in _flatten_like(*pair, role)]
+    value = astype(copy_as_array(tree), template.dtype)
+    if value.shape != template.shape:
+        raise ShapeError(f"The {role} has shape {value.shape}, but it belongs to a value of shape {template.shape}.")
     return [value]
 
 
-def _cheapest_blocks(call: Linearization) -> list[list[Value]]:
-    """The Jacobian of each output by each input, a row at a time or, if that is far less work, a column at a time."""
-    if sum(each.size for each in call.outputs) > 2 * sum(each.size for each in call.inputs) + 2 and call.inputs:
-        with contextlib.suppress(NotImplementedError):  # A custom gradient gives rows only.
-            columns = _blocks(call.transposed())
+def _jacobian_blocks(linearization: Linearization) -> list[list[Value]]:
+    """The Jacobian of each output by each input: in reverse mode or, if that is far less work, in forward mode."""
+    if (
+        sum(each.size for each in linearization.outputs) > 2 * sum(each.size for each in linearization.inputs) + 2
+        and linearization.inputs
+    ):
+        with contextlib.suppress(NotImplementedError):  # A custom gradient supports reverse mode only.
+            columns = _reverse_mode_blocks(linearization.transposed())
             return [
-                [_swapped(column[place], each) for column, each in zip(columns, call.inputs, strict=True)]
-                for place in range(len(call.outputs))
+                [
+                    _transpose_block(column[index], each)
+                    for column, each in zip(columns, linearization.inputs, strict=True)
+                ]
+                for index in range(len(linearization.outputs))
             ]
-    return _blocks(call)
+    return _reverse_mode_blocks(linearization)
 
 
-def _blocks(call: Linearization) -> list[list[Value]]:
+def _reverse_mode_blocks(linearization: Linearization) -> list[list[Value]]:
     blocks = []
-    for place, output in enumerate(call.outputs):
-        cotangents: list[Value] = [None] * len(call.outputs)
+    for index, output in enumerate(linearization.outputs):
+        cotangents: list[Value] = [None] * len(linearization.outputs)
         rows = []
         for element in range(output.size or 1):  # An empty output still needs a row, to cut an empty block from.
-            cotangents[place] = np.eye(1, output.size, element, output.dtype).reshape(output.shape)
-            rows.append(call.pull(cotangents))
+            cotangents[index] = np.eye(1, output.size, element, output.dtype).reshape(output.shape)
+            rows.append(linearization.vjp(cotangents))
         stacks = [np.stack(each)[: output.size] for each in zip(*rows, strict=True)]
         blocks.append([stack.reshape(output.shape + stack.shape[1:]) for stack in stacks])
     return blocks
 
 
-def _swapped(block: Value, variable: Value) -> Value:
+def _transpose_block(block: Value, variable: Value) -> Value:
     """A block of the transposed Jacobian as one of the Jacobian."""
     axes = (*range(variable.ndim, block.ndim), *range(variable.ndim))
     return astype(block.transpose(axes), variable.dtype)

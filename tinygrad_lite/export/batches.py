@@ -1,4 +1,4 @@
-"""One graph for every batch size up to a limit, from the traces at a few."""
+"""Infers a graph with a dynamic batch axis, valid up to a limit, from traces at a few batch sizes."""
 
 import math
 from collections.abc import Callable
@@ -12,14 +12,14 @@ from tinygrad_lite.nn.module import Module
 
 # At most three of these fix a formula, and the rest check it.
 BATCH_SIZES = 1, 2, 3, 8, 37, 1031
-# These show up a threshold, as in `min(len(x), 2000)`. They rise by steps, so that a loop over chunks stays short.
+# These reveal a threshold, as in `min(len(x), 2000)`. They rise gradually, so that a loop over chunks stays short.
 _LARGE_SIZES = 2**15, 2**20, 2**24
 # A trace computes nothing but its constants, which must fit in memory, while its shapes need only fit in an integer.
 _CONSTANT_BYTES, _ELEMENTS = 2**26, 2**40
 
 
-def general_graph(model: Module, example: Example) -> Term:
-    """The model's graph, with each size and constant that follows the batch as a formula.
+def dynamic_batch_graph(model: Module, example: Example) -> Term:
+    """The model's graph, with each size and constant that depends on the batch size as a formula.
 
     It refuses a batch beyond the largest that was traced, since nothing is known of what the model does there.
     """
@@ -31,12 +31,13 @@ def general_graph(model: Module, example: Example) -> Term:
         return merge([graphs[size] for size in sorted(graphs)], sorted(graphs))
 
     graph = merged_with(*BATCH_SIZES)
-    most = min(
-        _most_rows(graphs, _constant_bytes, _CONSTANT_BYTES), _most_rows(graphs, lambda term: term.size, _ELEMENTS)
+    limit = min(
+        _max_batch_size(graphs, _constant_bytes, _CONSTANT_BYTES),
+        _max_batch_size(graphs, lambda term: term.size, _ELEMENTS),
     )
-    for size in sorted({min(size, most) for size in _LARGE_SIZES}):
+    for size in sorted({min(size, limit) for size in _LARGE_SIZES}):
         graph = merged_with(size)
-    return _limited(graph, max(graphs))
+    return _with_batch_limit(graph, max(graphs))
 
 
 def _graph_at_other_size(model: Module, example: Example, size: int) -> Term:
@@ -49,7 +50,7 @@ def _graph_at_other_size(model: Module, example: Example, size: int) -> Term:
         ) from error
 
 
-def _most_rows(graphs: dict[int, Term], measure: Callable[[Term], int], budget: int) -> int:
+def _max_batch_size(graphs: dict[int, Term], measure: Callable[[Term], int], budget: int) -> int:
     """The largest power of two at which the part of a measure that grows with the batch should stay within budget."""
     sizes = BATCH_SIZES[0], *BATCH_SIZES[-2:]
     base, small, large = [sum(map(measure, inputs_first(graphs[size], lambda term: term.inputs))) for size in sizes]
@@ -63,10 +64,10 @@ def _constant_bytes(term: Term) -> int:
     return term.attributes["value"].nbytes if term.operator == "Constant" else 0
 
 
-def _limited(graph: Term, most: int) -> Term:
-    """The graph, with outputs that fail for more than `most` rows."""
-    excess = apply("Div", apply("Shape", graph.inputs[0], end=1), most + 1)
-    message = f"This file takes at most {most} rows. Run it in batches, or export it with a larger example"
+def _with_batch_limit(graph: Term, limit: int) -> Term:
+    """The graph, with outputs that fail for more than `limit` rows."""
+    excess = apply("Div", apply("Shape", graph.inputs[0], end=1), limit + 1)
+    message = f"This file takes at most {limit} rows. Run it in batches, or export it with a larger example"
     ends = [
         replace(end, inputs=(checked(end.inputs[0], excess, message),)) if end.operator == "Output" else end
         for end in graph.inputs

@@ -33,22 +33,22 @@ class Constants:
         is_fixed = all(_equal(array, arrays[0]) for array in arrays)
         key = hashable(arrays[0] if is_fixed else arrays)
         if key not in self._known:
-            self._known[key] = constant(arrays[0]) if is_fixed else self._changing(arrays)
+            self._known[key] = constant(arrays[0]) if is_fixed else self._batch_dependent(arrays)
         return self._known[key]
 
-    def _changing(self, arrays: Sequence[Array]) -> Term:
-        return self._growing(arrays) if len({array.shape for array in arrays}) > 1 else self._formula(arrays)
+    def _batch_dependent(self, arrays: Sequence[Array]) -> Term:
+        return self._variable_shape(arrays) if len({array.shape for array in arrays}) > 1 else self._formula(arrays)
 
-    def _growing(self, arrays: Sequence[Array]) -> Term:
+    def _variable_shape(self, arrays: Sequence[Array]) -> Term:
         """An array that repeats along the axes that grow, like `np.zeros`, or that counts, like `np.arange`."""
         shapes = np.array([array.shape for array in arrays], np.int64)
         grows = (shapes != shapes[0]).any(axis=0)
-        cores = [np.asarray(array[tuple([slice(1 if each else None) for each in grows])]) for array in arrays]
-        if all(_equal(np.broadcast_to(core, array.shape), array) for core, array in zip(cores, arrays, strict=True)):
-            return apply("Expand", self.term(cores), self.term(list(shapes)))
-        return reshape(self._counting(arrays, int(grows.argmax())), self.term(list(shapes)))
+        slices = [np.asarray(array[tuple([slice(1 if each else None) for each in grows])]) for array in arrays]
+        if all(_equal(np.broadcast_to(first, array.shape), array) for first, array in zip(slices, arrays, strict=True)):
+            return apply("Expand", self.term(slices), self.term(list(shapes)))
+        return reshape(self._arithmetic_progression(arrays, int(grows.argmax())), self.term(list(shapes)))
 
-    def _counting(self, arrays: Sequence[Array], axis: int) -> Term:
+    def _arithmetic_progression(self, arrays: Sequence[Array], axis: int) -> Term:
         """An array with a block for each row of the batch, where each block is the one before plus a step."""
         pairs, dtype = list(zip(self._sizes, arrays, strict=True)), arrays[0].dtype
         if dtype.kind == "b" or any(array.shape[axis] % size or not array.size for size, array in pairs):
@@ -67,7 +67,7 @@ class Constants:
         values, is_float = np.stack(arrays), arrays[0].dtype.kind == "f"
         for degree in (1, 2):
             for exponent in _EXPONENTS if is_float else (1,):
-                if (coefficients := _fitted(self._sizes, values, degree, exponent)) is not None:
+                if (coefficients := _fit_polynomial(self._sizes, values, degree, exponent)) is not None:
                     term = self._polynomial(coefficients)
                     term = term if exponent == 1 else apply("Pow", term, _FLOAT.type(exponent))
                     return term if coefficients.dtype == values.dtype else apply("Cast", term, to=values.dtype)
@@ -82,7 +82,7 @@ class Constants:
 
 
 @quietly
-def _fitted(sizes: Sequence[int], values: Array, degree: int, exponent: float) -> Array | None:
+def _fit_polynomial(sizes: Sequence[int], values: Array, degree: int, exponent: float) -> Array | None:
     """Coefficients, highest first, that are found from a few sizes and hold at all the others too."""
     powers, flat = np.vander(sizes, degree + 1), values.reshape(len(sizes), -1)
     # Far apart, so that rounding in the values is not magnified, yet not so large that it hides the lower powers.

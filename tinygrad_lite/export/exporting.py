@@ -21,5 +21,5 @@ def export_onnx(path: FilePath, model: Module, example: Any) -> None:
     # These load onnx, which is optional, and the compiler, which is slow to load.
     from tinygrad_lite.export import batches, tracing, writer  # noqa: PLC0415
 
-    graph = batches.general_graph(checked_model(model), tracing.Example(example))
+    graph = batches.dynamic_batch_graph(checked_model(model), tracing.Example(example))
     write_atomically(path, writer.to_model(graph, type(model).__name__).SerializeToString())

@@ -1,4 +1,4 @@
-"""Primitives that ONNX lacks, in terms of those that it has. The recorder casts each result to the right dtype."""
+"""Decompositions of primitives that ONNX lacks into those that it has. The recorder casts each result's dtype."""
 
 import functools
 import math

@@ -86,7 +86,7 @@ def _paths(structure: trees.Structure, name: str) -> Iterator[str]:
     if structure is None:
         yield name
         return
-    kind, keys, branches = structure
+    kind, keys, subtrees = structure
     labels = getattr(kind, "_fields", keys)
-    for place, branch in enumerate(branches):
-        yield from _paths(branch, f"{name}.{labels[place] if labels else place}")
+    for index, subtree in enumerate(subtrees):
+        yield from _paths(subtree, f"{name}.{labels[index] if labels else index}")

@@ -1,4 +1,4 @@
-"""Sorts a call's arguments into run-time inputs and those that select a compiled version."""
+"""Splits a call's arguments into run-time inputs and static arguments, which form the cache key."""
 
 import contextlib
 import dataclasses
@@ -28,14 +28,14 @@ class Call(NamedTuple):
 
 
 def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], tensors_are_state: bool) -> Call:
-    """Take the arguments of a call apart."""
+    """Flatten the arguments of a call, and compute its cache key."""
     leaves, structure = trees.flatten((arguments, options), _is_number_list)
     leaves = [np.asarray(leaf) if _is_foreign_array(leaf) else leaf for leaf in leaves]
     key: list[Hashable] = [structure, recording.get()]
     inputs = []
     for leaf in leaves:
         if not is_input(leaf, tensors_are_state):
-            key.append(_identity(leaf))
+            key.append(_static_key(leaf))
         elif isinstance(leaf, Tensor):
             logits = leaf._logits
             inputs += [read(leaf)] if logits is None else [read(leaf), read(logits.values)]
@@ -47,7 +47,7 @@ def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], tensors_a
 
 
 def recognizer(call: Call, conditions: list[Condition], refused: Set[Cell]) -> Callable[..., Any] | None:
-    """A quick function from arguments like those of a call to its inputs, or to False if they or the conditions differ.
+    """The dispatch fast path: a function from arguments to run-time inputs, or to False if key or conditions differ.
 
     None unless the arguments are plain arrays, floats, Tensors without a history, and constants such as a Module.
     """
@@ -101,17 +101,17 @@ def _is_number_list(value: Any) -> bool:
     return type(value) is list and all(type(item) in (int, float, bool) or _is_number_list(item) for item in value)
 
 
-def _identity(leaf: Any) -> Any:
-    """Equal only for arguments that no function could tell apart, which a class's own `==` does not promise."""
+def _static_key(leaf: Any) -> Any:
+    """A key that is equal only for interchangeable arguments, which a class's own `==` does not promise."""
     kind = type(leaf)
     if kind is float or _is_number_list(leaf):
         return repr(leaf)
     if kind in (tuple, frozenset):
-        return kind, *map(_identity, leaf)
+        return kind, *map(_static_key, leaf)
     if kind.__module__ == "builtins" and isinstance(leaf, Mapping):
-        return kind, *map(_identity, leaf.items())
+        return kind, *map(_static_key, leaf.items())
     if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        return kind, *[_identity(getattr(leaf, field.name, None)) for field in dataclasses.fields(leaf)]
+        return kind, *[_static_key(getattr(leaf, field.name, None)) for field in dataclasses.fields(leaf)]
     if kind.__module__.partition(".")[0] in _COMPARED_BY_VALUE:
         with contextlib.suppress(TypeError, ValueError):  # It may not be hashable.
             return kind, hash(leaf), leaf

@@ -1,4 +1,4 @@
-"""Reads from bytecode which variables each line uses, and how far into them it looks.
+"""Bytecode analysis: the variables that each line reads, and the path of attributes and items that it follows.
 
 `cfg.sizes["in"]` is an access to `cfg` with a path of two steps. A path ends at the first instruction that is not
 understood here, and the value at its end then counts as used in full. So new bytecode costs precision, never safety.
@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 
 class Use(enum.Enum):
-    """The last step of a path that does less, or more, than hand its value on."""
+    """The last step of a path whose value is used in a special way, rather than passed on."""
 
     CALL = "is called"
     LENGTH = "is given to len"
@@ -83,24 +83,24 @@ def _basic_blocks(instructions: Sequence[dis.Instruction]) -> Iterator[list[dis.
 
 
 def _block_accesses(block: list[dis.Instruction], assigned: set[str]) -> Iterator[Access]:
-    place = 0
-    while place < len(block):
-        first = block[place]
+    index = 0
+    while index < len(block):
+        first = block[index]
         if first.opname == "IMPORT_NAME":
-            level = block[place - 2].argval if place >= 2 else 0
+            level = block[index - 2].argval if index >= 2 else 0
             yield Access("import", "." * level + first.argval, ())
-        elif first.opname == "MATCH_CLASS" and (first.arg or block[place - 1].argval):
+        elif first.opname == "MATCH_CLASS" and (first.arg or block[index - 1].argval):
             yield Access("computed", "", (Use.REFLECTION,))
         scope, name = _variable(first)
-        start = place + (scope != "computed")
+        start = index + (scope != "computed")
         path, end = _path(block, start, first if scope != "computed" else None)
-        if scope != "computed" and place and block[place - 1].argval == "len" and _ends_call(block, place - 1, end):
+        if scope != "computed" and index and block[index - 1].argval == "len" and _ends_call(block, index - 1, end):
             path += (Use.LENGTH,)
         if scope != "local" or path:
             yield Access(scope, name, path)
         if path and (first.opname == "LOAD_NAME" or (scope in ("local", "free") and name in assigned)):
             yield Access("computed", "", path)
-        place = max(end, place + 1)
+        index = max(end, index + 1)
 
 
 def _variable(instruction: dis.Instruction) -> tuple[Scope, str]:
@@ -115,27 +115,27 @@ def _variable(instruction: dis.Instruction) -> tuple[Scope, str]:
     return "computed", ""
 
 
-def _path(block: list[dis.Instruction], place: int, last: dis.Instruction | None) -> tuple[Path, int]:
+def _path(block: list[dis.Instruction], index: int, last: dis.Instruction | None) -> tuple[Path, int]:
     """The steps that follow the instruction `last`, and where they end."""
     path: Path = ()
     while True:
-        opnames = [each.opname for each in block[place : place + 2]] + ["", ""]
+        opnames = [each.opname for each in block[index : index + 2]] + ["", ""]
         if last is not None and (last.opname.startswith(("STORE", "DELETE")) and "LOAD" not in last.opname):
-            return (*path, Use.IDENTITY), place
+            return (*path, Use.IDENTITY), index
         if last is not None and (_prepares_call(last) or opnames[0] == "PUSH_NULL"):
-            return (*path, Use.CALL), place
+            return (*path, Use.CALL), index
         if last is not None and opnames[0].endswith("_NONE"):
-            return (*path, Use.IDENTITY), place
+            return (*path, Use.IDENTITY), index
         # `super().x` and `from m import x` take their owners from deeper in the stack.
         if opnames[0].endswith(("_ATTR", "IMPORT_FROM")) and (last is None or opnames[0] != "LOAD_SUPER_ATTR"):
-            path, place = (*path, block[place].argval), place + 1
+            path, index = (*path, block[index].argval), index + 1
         elif last is not None and opnames[0] in ("LOAD_CONST", "LOAD_SMALL_INT") and opnames[1] == "BINARY_OP":
-            if block[place + 1].argrepr != "[]":
-                return path, place
-            path, place = (*path, Item(block[place].argval)), place + 2
+            if block[index + 1].argrepr != "[]":
+                return path, index
+            path, index = (*path, Item(block[index].argval)), index + 2
         else:
-            return path, place
-        last = block[place - 1]
+            return path, index
+        last = block[index - 1]
 
 
 def _prepares_call(instruction: dis.Instruction) -> bool:

@@ -1,4 +1,4 @@
-"""Joins many small conditions into one Python function, which checks them several times faster than a loop could."""
+"""Compiles guard conditions into one Python function, which checks them several times faster than a loop could."""
 
 import functools
 import types
@@ -14,11 +14,11 @@ def conjunction(conditions: Iterable[Condition], parameters: Sequence[str] = ())
     values: list[Any] = []
     terms = []
     for source, *own in conditions:
-        terms.append(source.format(*[f"value{len(values) + place}" for place in range(len(own))]))
+        terms.append(source.format(*[f"value{len(values) + number}" for number in range(len(own))]))
         values += own
     # The code is copied because the interpreter specialises it for one set of globals.
     code = _compiled(", ".join(parameters), " and ".join(terms) or "True").replace()
-    return types.FunctionType(code, {f"value{place}": value for place, value in enumerate(values)})
+    return types.FunctionType(code, {f"value{number}": value for number, value in enumerate(values)})
 
 
 @functools.lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""A snapshot of the Python values that a trace used, which shows when the trace has gone stale."""
+"""Guards: checks on the Python values that a trace read, which fail once the trace is stale."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ type Undo = Callable[[], object] | None
 
 
 class Watch(NamedTuple):
-    """Conditions that one place is as it was, and the way to put it back if there is one."""
+    """The conditions that one location is unchanged, and a function that restores it if there is one."""
 
     name: str
     line: Line | None
@@ -40,12 +40,12 @@ class Watch(NamedTuple):
 
 
 class Guard:
-    """Values are compared by identity, and arrays by their contents. Each is noted before the trace can change it."""
+    """Compares values by identity, and arrays by contents. Each is recorded before the trace can change it."""
 
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
-        self.line: Line | None = None  # Where the trace is.
-        self.package: str | None = None  # The installed one that this line has called, if it is in that.
+        self.line: Line | None = None  # The user's line that is being traced.
+        self.package: str | None = None  # The installed package that this line has called into, if any.
         self.opaque: Watch | None = None  # The first value that was used but cannot be watched.
         self.change: Watch | None = None  # A value that differed when the trace ended.
         self.is_single_threaded = True  # No other thread ran during the trace, so every change is the trace's own.
@@ -53,7 +53,7 @@ class Guard:
 
     @property
     def conditions(self) -> list[Condition]:
-        """All that must hold."""
+        """The conditions of all watches."""
         return [condition for watch in self._watches.values() for condition in watch.conditions]
 
     @functools.cached_property
@@ -62,7 +62,7 @@ class Guard:
         return conjunction(self.conditions)
 
     def close(self) -> None:
-        """Note the end of the trace."""
+        """End the trace, and record in `change` a value that it has changed, if any."""
         if not self.holds():
             self.change = min(self._changed(), key=lambda watch: watch.undo is None, default=None)
 
@@ -82,8 +82,8 @@ class Guard:
     def attribute(self, name: str, owner: Any, key: str, is_inherited: bool = False) -> None:
         """Watch an attribute that can be read without running any code. It may be MISSING."""
         value = (get := functools.partial(get_attribute, owner, key))()
-        is_quick = value is not MISSING and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
-        condition = (f"{{}}.{key} is {{}}", owner, value) if is_quick else ("{}() is {}", get, value)
+        is_identifier = value is not MISSING and key.isascii() and key.isidentifier() and not keyword.iskeyword(key)
+        condition = (f"{{}}.{key} is {{}}", owner, value) if is_identifier else ("{}() is {}", get, value)
         undo = functools.partial(_put_attribute, owner, key, MISSING if is_inherited else value)
         self._add((id(owner), key), name, [condition], undo, _if_traced(get, undo))
 
@@ -103,7 +103,7 @@ class Guard:
         conditions: list[Condition] = [
             (f"type({{}}) is {{}} and len({{}}) == {len(names)}", owner, type(owner), attributes)
         ]
-        if names and not is_whole:  # One name may have been traded for another, which would be the last.
+        if names and not is_whole:  # An attribute may have been deleted and another added, which would be the last.
             conditions.append(("next(reversed({})) is {}", attributes, names[-1]))
 
         def undo() -> None:
@@ -127,14 +127,14 @@ class Guard:
                 elif _is_traced(item) and not isinstance(container, set):
                     del container[key]
 
-        undoers = (undo, remove_traced) if can_undo else ()
-        self._add((id(container), "items", None), name, list(_same_items(container)), *undoers)
+        undo_functions = (undo, remove_traced) if can_undo else ()
+        self._add((id(container), "items", None), name, list(_same_items(container)), *undo_functions)
 
     def contents(self, name: str, array: Any) -> None:
         """Watch the elements of an array."""
         plain = np.asarray(array)
         copy = plain.copy()
-        self.reading(name, array, _contents, functools.partial(np.copyto, plain, copy))
+        self.result_of(name, array, _contents, functools.partial(np.copyto, plain, copy))
 
     def generator(self, name: str, generator: Any) -> None:
         """Watch the state of a random generator."""
@@ -144,10 +144,10 @@ class Guard:
             undo = functools.partial(generator.setstate, generator.getstate())
         else:
             undo = functools.partial(generator.set_state, generator.get_state(legacy=False))
-        self.reading(name, generator, pickle.dumps, undo)
+        self.result_of(name, generator, pickle.dumps, undo)
 
-    def reading(self, name: str, value: Any, read: Callable[[Any], Any], undo: Undo = None) -> None:
-        """Watch what a function says of a value."""
+    def result_of(self, name: str, value: Any, read: Callable[[Any], Any], undo: Undo = None) -> None:
+        """Watch the result of `read(value)`."""
         if (key := (id(value), read)) not in self._watches:
             self._add(key, name, [("{}({}) == {}", read, value, read(value))], undo)
 
@@ -157,11 +157,11 @@ class Guard:
         self._add(id(variable), name, [("{}({}) is {}", variable.get, MISSING, value)], undo)
 
     def mark_opaque(self, name: str) -> None:
-        """Note a value that cannot be watched."""
+        """Record a value that cannot be watched."""
         self.opaque = self.opaque or Watch(self.package or name, self.line, [])
 
-    def _add(self, key: Hashable, name: str, conditions: list[Condition], *undoers: Undo) -> None:
-        self._watches.setdefault(key, Watch(name, self.line, conditions, *undoers))
+    def _add(self, key: Hashable, name: str, conditions: list[Condition], *undo_functions: Undo) -> None:
+        self._watches.setdefault(key, Watch(name, self.line, conditions, *undo_functions))
 
     def _changed(self) -> list[Watch]:
         return [watch for watch in self._watches.values() if not conjunction(watch.conditions)()]
@@ -194,7 +194,7 @@ def _same_items(container: Any) -> Iterable[Condition]:
         return
     yield f"len({{}}) == {len(container)}", container
     if type(container) is list and len(container) <= _FEW:
-        yield from [(f"{{}}[{place}] is {{}}", container, item) for place, item in enumerate(container)]
+        yield from [(f"{{}}[{index}] is {{}}", container, item) for index, item in enumerate(container)]
     else:
         views = [container.keys(), container.values()] if _is_mapping(container) else [container]
         yield from [("all(map({}, {}, {}))", operator.is_, view, list(view)) for view in views]

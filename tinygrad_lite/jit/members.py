@@ -1,4 +1,4 @@
-"""Finds attributes without running code, and says which ones can be used with no followed line that names them."""
+"""Static attribute lookup, and the members that Python or trusted code may use without naming them in user code."""
 
 import annotationlib
 import inspect
@@ -14,7 +14,7 @@ from tinygrad_lite.state import Cell
 
 
 def look_up(owner: Any, key: str) -> Any:
-    """An attribute as it is stored, or MISSING if there is none or code stands in the way."""
+    """An attribute as it is stored, or MISSING if there is none or the class overrides `__getattribute__`."""
     kind = type(owner)
     if type(kind.__getattribute__) is not types.WrapperDescriptorType:
         return MISSING
@@ -34,7 +34,7 @@ def python_bases(kind: type) -> list[type]:
 
 @trust.per_class
 def trusted_names(kind: type) -> frozenset[str]:
-    """The attributes that the trusted bases of a class know of, and so may read in lines that are not followed."""
+    """The attributes that a class's trusted bases define, and so may read in code that is not monitored."""
     names: set[str] = set()
     for base in kind.__mro__:
         if trust.is_trusted(base.__module__):
@@ -44,15 +44,15 @@ def trusted_names(kind: type) -> frozenset[str]:
 
 
 def implicit_members(kind: type) -> Iterator[tuple[type, str, Any]]:
-    """The members that Python or trusted code may use by itself, each with the class on which to look it up."""
-    hidden: set[str] = set()
+    """The members that Python or trusted code may use implicitly, each with the class on which to look it up."""
+    shadowed: set[str] = set()
     for base in python_bases(kind):
         for key, member in list(vars(base).items()):
             is_hook = key.startswith("__") and (callable(member) or is_descriptor(member) or "array" in key)
             is_cached = key == "__subclasshook__"  # `abc` asks it once for each class, in eager code too.
             if (is_hook or key in trusted_names(kind)) and type(member) not in trust.SLOTS and not is_cached:
-                yield base if key in hidden else kind, key, member
-            hidden.add(key)
+                yield base if key in shadowed else kind, key, member
+            shadowed.add(key)
 
 
 def functions_of(member: Any) -> list[types.FunctionType]:

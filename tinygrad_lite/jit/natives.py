@@ -1,4 +1,4 @@
-"""What the native kinds of value hold beside their attributes, and how a guard watches that."""
+"""Guards for the contents of built-in and extension types: containers, arrays, bound methods and caches."""
 
 import abc
 import contextvars
@@ -25,8 +25,8 @@ def watch_parts(guard: Guard, name: str, value: Any) -> Iterator[tuple[str, Any]
     kind = type(value)
     if value is copyreg.dispatch_table:  # Every copy consults it, and it lists the native classes of all packages.
         return
-    if value is abc.get_cache_token:  # It changes when an abstract class adopts another.
-        guard.reading(name, value, operator.call)
+    if value is abc.get_cache_token:  # It changes when a virtual subclass is registered.
+        guard.result_of(name, value, operator.call)
     elif kind in trust.ROUTINES or kind is types.MethodType:
         yield from _bound_parts(name, value)
     elif issubclass(kind, (*trust.CONTAINERS, types.MappingProxyType)):
@@ -37,7 +37,7 @@ def watch_parts(guard: Guard, name: str, value: Any) -> Iterator[tuple[str, Any]
     elif issubclass(kind, (np.ndarray, np.void)):
         guard.mark_opaque(name) if value.nbytes > _LARGEST_ARRAY else guard.contents(name, value)
     elif issubclass(kind, weakref.ref):
-        guard.reading(name, value, lambda reference: weakref.ref.__call__(reference) is None)
+        guard.result_of(name, value, lambda reference: weakref.ref.__call__(reference) is None)
         yield name, weakref.ref.__call__(value)
     elif kind is contextvars.ContextVar:
         guard.variable(name, value, value.get(MISSING))
@@ -64,7 +64,7 @@ def _items(name: str, container: Any) -> Iterator[tuple[str, Any]]:
 
 def _cached(guard: Guard, name: str, function: Any) -> Iterator[tuple[str, Any]]:
     """Callers of an `lru_cache` share its results, and so may change them. Anything that it refers to may be one."""
-    guard.reading(name, function, lambda function: function.cache_info().misses)
+    guard.result_of(name, function, lambda function: function.cache_info().misses)
     for part in gc.get_referents(function):
         if type(part) is not dict:
             yield f"{name}()", part

@@ -1,4 +1,4 @@
-"""Tells the reach of each line and call of a trace, just before it runs. Only code that runs can read anything."""
+"""Monitors each line and call of a trace with `sys.monitoring`, and reports what it is about to read to `Reach`."""
 
 import enum
 import gc
@@ -30,15 +30,15 @@ class TypeCallError(TraceError):
 
 
 class _Frame(enum.Enum):
-    """What is done about the lines of a frame that is not trusted."""
+    """How the lines of a frame of untrusted code are handled."""
 
     FOLLOWED = enum.auto()
-    IGNORED = enum.auto()  # It works for trusted code, or for a trace that is opaque already.
-    MUTED = enum.auto()  # It prints, logs or imports, and so does all that it calls.
+    IGNORED = enum.auto()  # It was called by trusted code, or the trace is opaque already.
+    MUTED = enum.auto()  # It prints, logs or imports. Its callees are muted too.
 
 
 class Observer:
-    """Fills a guard with what this thread uses during one call.
+    """Records in a guard the Python values that this thread reads during one call.
 
     It raises `TraceError` before a clock is read or an iterator advanced. With `is_strict`, it does so before anything
     opaque is used, so that the call can be undone in full.
@@ -54,10 +54,10 @@ class Observer:
         self._output_calls: set[tuple[int, int]] = set()
 
     def run[Result](self, function: Callable[[], Result], roots: Iterable[Any]) -> Result:
-        """Call a function that starts from these values."""
+        """Call a function under observation. `roots` are the values that it can reach from the start."""
         for root in roots:
             self.reach.escape(getattr(root, "__name__", type(root).__name__), root)
-        self.tell(lambda _: None)
+        self.dispatch(lambda _: None)
         try:
             try:
                 _monitor.add(self)
@@ -71,11 +71,11 @@ class Observer:
             raise self.error
         return result
 
-    def tell(self, event: Callable[..., None], *details: Any) -> None:
-        """Call one of the methods below, and watch all that it leads to."""
+    def dispatch(self, event: Callable[..., None], *details: Any) -> None:
+        """Call one of the event handlers below, and then guard every value that has escaped."""
         try:
             event(self, *details)
-            self.reach.settle()
+            self.reach.visit_escaped()
         except TraceError as error:
             self.error = self.error or error
             raise
@@ -90,11 +90,12 @@ class Observer:
         self._lines[id(code)] = accesses(code)
         self._nested.update(id(each) for each in code.co_consts if isinstance(each, types.CodeType))
         if not self._is_expected(code) and set(code.co_freevars) - {"__class__"}:
-            self.reach.mark_opaque(code.co_qualname)  # It came by a way that is not known, and so did its closure.
+            # The function was not reached by a known path, so its closure cannot be guarded.
+            self.reach.mark_opaque(code.co_qualname)
 
     def on_line(self, frame: types.FrameType, number: int) -> None:
         if self._frames.get(id(frame)) is _Frame.FOLLOWED:
-            if trust.is_installed(frame.f_globals):  # The names of its insides would mean nothing to a user.
+            if trust.is_installed(frame.f_globals):  # Its internal names would mean nothing to a user.
                 self.guard.package = self.guard.package or str(frame.f_globals.get("__name__")).partition(".")[0]
             elif frame.f_code.co_filename != "<string>" or not self.guard.line:  # `dataclass` writes such code.
                 self.guard.line, self.guard.package = Line(frame.f_code.co_filename, number), None
@@ -121,15 +122,15 @@ class Observer:
 
     def _classify(self, frame: types.FrameType) -> _Frame:
         caller = frame.f_back
-        above = None if caller is None or _is_trusted(caller) else self._frames.get(id(caller))
+        caller_state = None if caller is None or _is_trusted(caller) else self._frames.get(id(caller))
         is_import = str(frame.f_globals.get("__name__")).startswith("importlib.")
         if (
             is_import
-            or above is _Frame.MUTED
-            or (above and caller and (id(caller), caller.f_lasti) in self._output_calls)
+            or caller_state is _Frame.MUTED
+            or (caller_state and caller and (id(caller), caller.f_lasti) in self._output_calls)
         ):
             return _Frame.MUTED
-        is_wanted = above is _Frame.FOLLOWED or self._is_expected(frame.f_code)
+        is_wanted = caller_state is _Frame.FOLLOWED or self._is_expected(frame.f_code)
         if trust.is_installed(frame.f_globals) and (self.guard.opaque or not is_wanted):
             return _Frame.IGNORED
         return _Frame.FOLLOWED
@@ -166,7 +167,7 @@ class Observer:
 
 
 class _Monitor:
-    """Hands the interpreter's events to the observers. Events and the collector's switch are shared by all threads."""
+    """Dispatches `sys.monitoring` events to the observers. Events and the GC switch are shared by all threads."""
 
     def __init__(self) -> None:
         self._observers: tuple[Observer, ...] = ()
@@ -206,14 +207,14 @@ class _Monitor:
         def callback(_: types.CodeType, *details: Any) -> object:
             frame, thread = sys._getframe(1), threading.get_ident()
             is_trusted = _is_trusted(frame)
-            # Trusted code matters once, when it starts. But switching an event off does so for every thread.
-            is_spent = is_trusted
+            # Only the first start of trusted code matters. But disabling an event does so for every thread.
+            can_disable = is_trusted
             for observer in self._observers:
                 if observer.thread != thread:
-                    observer.guard.is_single_threaded = is_spent = False
+                    observer.guard.is_single_threaded = can_disable = False
                 elif not (is_trusted and count):
-                    observer.tell(handle, frame, *details[:count])
-            return _monitoring.DISABLE if is_spent else None
+                    observer.dispatch(handle, frame, *details[:count])
+            return _monitoring.DISABLE if can_disable else None
 
         return callback
 

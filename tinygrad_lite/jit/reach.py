@@ -1,4 +1,4 @@
-"""Follows each access of a running trace to the values that it uses, and has the guard watch them.
+"""Escape analysis for a running trace: follows each access to the values that it reads, and adds guards for them.
 
 An access with a known path watches that path and no more, so a trainer may keep a growing log beside its model. The
 value at the end of a path *escapes*: any code may now get at it. A container that escapes is watched in full. An
@@ -32,7 +32,7 @@ _shape_and_dtype = operator.attrgetter("shape", "dtype")
 
 
 class Reach:
-    """The values that existed before a trace, as far as it has got at them. `is_strict` refuses opaque ones."""
+    """The values that existed before a trace and that it has reached so far. With `is_strict`, opaque ones raise."""
 
     def __init__(self, guard: Guard, is_strict: bool) -> None:
         self._guard, self._is_strict = guard, is_strict
@@ -46,7 +46,7 @@ class Reach:
         self._started: dict[int, types.CodeType] = {}
         self._on_start: dict[int, list[Callable[[], None]]] = defaultdict(list)
 
-    def settle(self) -> None:
+    def visit_escaped(self) -> None:
         """Watch all that has escaped so far."""
         try:
             while self._queue:
@@ -59,20 +59,20 @@ class Reach:
         return id(code) in self._on_start
 
     def start(self, code: types.CodeType) -> None:
-        """Take note of code that is about to run."""
+        """Run the actions that wait for this code to start."""
         if id(code) not in self._started:
             self._started[id(code)] = code
             for action in self._on_start.get(id(code), ()):
                 action()
 
     def escape(self, name: str, value: Any) -> None:
-        """Take note of a value that code has got hold of."""
+        """Mark a value as escaped, and queue it to be guarded."""
         if id(value) not in self.escaped and not trust.is_atom(value):
             self.escaped[id(value)] = name, value
             self._queue.append((name, value))
 
     def mark_opaque(self, name: str) -> None:
-        """Take note of something opaque."""
+        """Record a value that cannot be guarded."""
         self._guard.mark_opaque(name)
         if self._is_strict:
             raise TraceError(f"Compiled code cannot watch {self._guard.opaque}")
@@ -106,7 +106,7 @@ class Reach:
             ):  # It may inherit from a class that was there before.
                 is_inherited = path[0] in vars(base) and type(vars(base)[str(path[0])]) not in trust.SLOTS
                 if id(base) in self.escaped and (is_inherited or path[0] is Use.REFLECTION):
-                    self._try(base.__name__, base, path)
+                    self._read_if_present(base.__name__, base, path)
 
     def read_computed(self, path: Path) -> None:
         """Follow a path from a value that could be anything."""
@@ -116,13 +116,13 @@ class Reach:
                 if step == "__subclasses__" or (step in trust.REFLECTIVE and rest[1:] != (Use.CALL,)):
                     self.mark_opaque(str(step))
                 for name, owner in list(self._objects):
-                    self._try(name, owner, rest)
+                    self._read_if_present(name, owner, rest)
 
-    def _try(self, name: str, owner: Any, path: Path) -> None:
+    def _read_if_present(self, name: str, owner: Any, path: Path) -> None:
         """Follow a path if the object has what it asks for: `x.log()` cannot mean a list named `log`."""
         found = members.look_up(owner, path[0]) if isinstance(path[0], str) else None
-        is_fit = path[1:] != (Use.CALL,) or callable(found) or members.is_descriptor(found)
-        if found is not MISSING and is_fit:
+        is_applicable = path[1:] != (Use.CALL,) or callable(found) or members.is_descriptor(found)
+        if found is not MISSING and is_applicable:
             self._read(name, owner, path)
 
     def _read(self, name: str, value: Any, path: Path) -> None:
@@ -130,9 +130,9 @@ class Reach:
         if step is Use.IDENTITY or value is MISSING:
             pass
         elif kind in (np.ndarray, np.memmap) and step in _METADATA:
-            self._guard.reading(name, value, _shape_and_dtype)
+            self._guard.result_of(name, value, _shape_and_dtype)
         elif kind in trust.CONTAINERS and step is Use.LENGTH:
-            self._guard.reading(name, value, len)
+            self._guard.result_of(name, value, len)
         elif kind in (dict, list, tuple) and isinstance(step, Item) and _has_item(value, step.key):
             self.read_entry(f"{name}[{step.key!r}]", value, step.key, path[1:])
         elif step is Use.REFLECTION:
@@ -150,7 +150,7 @@ class Reach:
             self.read_computed(path)
 
     def _read_attribute(self, name: str, owner: Any, key: str, path: Path) -> bool:
-        """Follow a path from an attribute. False if that takes code, which then gets hold of the owner."""
+        """Follow a path from an attribute. False if reading it runs code, to which the owner then escapes."""
         if (place := (id(owner), key)) not in self._first and not self._watch_attribute(name, owner, key, path):
             return False
         self._read_place(f"{name}.{key}", place, get_attribute(owner, key), path)
@@ -184,7 +184,7 @@ class Reach:
         self._read_place(name, id(cell), get_attribute(cell, "cell_contents"), path)
 
     def _reflect(self, name: str, owner: Any) -> None:
-        """Watch every attribute. Of a trusted module, any that could be picked is as good as another."""
+        """Watch every attribute, for `getattr` with a computed name. Those of a trusted module need no guard."""
         self.escape(name, owner)
         if isinstance(owner, types.ModuleType) and trust.is_trusted(owner.__name__) and owner is not np.random:
             return
@@ -200,7 +200,7 @@ class Reach:
             self._visit_tensor(name, value)
         elif issubclass(kind, (Operand, Cell)) or members.holds_only_cells(value) or trust.is_output(value):
             pass  # A traced value never changes, and the tracer finds the cells.
-        elif trust.is_consumed(kind):
+        elif trust.is_consumable(kind):
             raise TraceError(
                 f"Compiled code cannot take items from `{name}`. Take the item outside and pass it in, or draw from "
                 f"tl.random.\n  at {user_line()}"
@@ -217,7 +217,7 @@ class Reach:
             for part in watch_parts(self._guard, name, value):
                 self.escape(*part)
             if kind is types.FunctionType:
-                self._when_started(value.__code__, functools.partial(self._enter, value))
+                self._when_started(value.__code__, functools.partial(self._watch_function, value))
             if kind in (types.FunctionType, types.ModuleType, types.SimpleNamespace) or not trust.is_native(kind):
                 self._visit_object(name, value)
 
@@ -239,19 +239,21 @@ class Reach:
             if is_whole or key in members.trusted_names(kind):
                 self._read(name, value, (key,))
             elif members.is_module(value):
-                self._when_started(kind.named_tensors.__code__, functools.partial(self._search, name, value, key))
+                self._when_started(
+                    kind.named_tensors.__code__, functools.partial(self._watch_for_parameters, name, value, key)
+                )
                 if members.holds_parameters(vars(value)[key]):
                     self._read(name, value, (key,))
 
-    def _search(self, name: str, module: Any, key: str) -> None:
-        """An attribute in which the search for parameters finds none must not come to have any."""
+    def _watch_for_parameters(self, name: str, module: Any, key: str) -> None:
+        """Guard that an attribute which holds no parameters does not gain any."""
         if not members.holds_parameters(vars(module).get(key)):
-            self._guard.reading(f"{name}.{key}", module, lambda it: members.holds_parameters(vars(it).get(key)))
+            self._guard.result_of(f"{name}.{key}", module, lambda it: members.holds_parameters(vars(it).get(key)))
 
     def _add_object(self, name: str, value: Any) -> None:
         self._objects.append((name, value))
         for path in list(self._paths):
-            self._try(name, value, path)
+            self._read_if_present(name, value, path)
 
     def _visit_class(self, kind: type) -> None:
         if trust.is_native(kind):
@@ -275,8 +277,8 @@ class Reach:
         if id(code) in self._started:
             action()
 
-    def _enter(self, function: types.FunctionType) -> None:
-        """Watch what a function brings to its frame. A notebook's autoreload replaces the code in place."""
+    def _watch_function(self, function: types.FunctionType) -> None:
+        """Watch a function's code, defaults and closure. A notebook's autoreload replaces the code in place."""
         is_trusted = trust.is_trusted(function.__globals__.get("__name__"))  # `functools.wraps` copies `__module__`.
         for part in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, part) and not is_trusted:

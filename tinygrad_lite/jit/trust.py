@@ -1,4 +1,4 @@
-"""The closed lists: code, values and native callables whose behaviour a guard can vouch for. The rest is opaque."""
+"""Allowlists of the code, types and native callables whose behaviour a guard can check. All else is opaque."""
 
 import builtins
 import collections
@@ -89,10 +89,10 @@ def is_installed(namespace: Mapping[str, Any]) -> bool:
     return str(namespace.get("__file__")).startswith(_INSTALLED) or namespace.get("__name__") not in sys.modules
 
 
-def per_class[Answer](function: Callable[[type], Answer]) -> Callable[[type], Answer]:
-    """Remembers the answer for each class, without keeping the class alive."""
-    answers: weakref.WeakKeyDictionary[type, Answer] = weakref.WeakKeyDictionary()
-    return lambda kind: answers[kind] if kind in answers else answers.setdefault(kind, function(kind))
+def per_class[Result](function: Callable[[type], Result]) -> Callable[[type], Result]:
+    """Memoize a function of a class, without keeping the class alive."""
+    cache: weakref.WeakKeyDictionary[type, Result] = weakref.WeakKeyDictionary()
+    return lambda kind: cache[kind] if kind in cache else cache.setdefault(kind, function(kind))
 
 
 @per_class
@@ -142,8 +142,11 @@ def _is_pure(native: Any) -> bool:
     return re.split(r"[._]", module.lstrip("_"))[0] in _PURE_MODULES and not is_global_stream
 
 
-def is_consumed(kind: type) -> bool:
-    """Whether using a value changes it in a way that can be neither seen nor undone. A proxy only looks so."""
+def is_consumable(kind: type) -> bool:
+    """Whether using a value consumes it, as with an iterator, which can be neither guarded nor undone.
+
+    Weak proxies are excluded: they define `__next__` whatever they refer to.
+    """
     is_stream = issubclass(kind, (Iterator, queue.Queue, queue.SimpleQueue, random.SystemRandom))
     return is_stream and not issubclass(kind, (io.IOBase, *weakref.ProxyTypes))
 
@@ -154,6 +157,6 @@ def is_clock(function: Any) -> bool:
 
 
 def is_output(value: object) -> bool:
-    """Whether this is a function or a stream that only shows something. That happens while tracing, and no more."""
+    """Whether this is a function or a stream that only writes output, which happens while tracing and not later."""
     is_sink = issubclass(type(value), io.IOBase) and not value.closed and not value.readable()  # type: ignore[attr-defined]
     return is_sink or any(value is each for each in (*_OUTPUT, sys.stdout, sys.stderr))

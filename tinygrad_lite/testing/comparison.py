@@ -40,7 +40,7 @@ class Comparison:
         self._weights = _flatten(self.cotangents)
         self._sizes = np.where(self.finite, abs(self._weights * self._outputs), 0)
         call = self._linearize(point)
-        self.gradients: list[Array] = call.pull(self.cotangents)
+        self.gradients: list[Array] = call.vjp(self.cotangents)
         self._epsilon = FLOAT32_EPSILON if call.rounds_to_float32() else EPSILON
         gradients = _flatten(self.gradients)
         steepest = abs(gradients[np.isfinite(gradients)]).max(initial=0)
@@ -71,7 +71,7 @@ class Comparison:
     def _noise(self) -> list[Array]:
         """The rounding error of the gradients themselves, seen by changing the last digits of the inputs."""
         points = [[each * (1 + units * self._epsilon) for each in self.point] for units in (-61, -17, -5, 7, 23, 53)]
-        samples = [self._linearize(point).pull(self.cotangents) for point in points]
+        samples = [self._linearize(point).vjp(self.cotangents) for point in points]
         return [np.ptp(each, axis=0) for each in zip(self.gradients, *samples, strict=True)]
 
     def _linearize(self, point: list[Array]) -> Linearization:
