@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tinygrad_lite as tl
+from tinygrad_lite.jit import trace
 
 untimed = settings(deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
 settings.register_profile("quick", untimed, max_examples=20, derandomize=True)
@@ -17,3 +18,16 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def seeded():
     tl.seed(0)
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """A list that gains an item whenever a function is traced."""
+    made, original = [], trace.checked_trace
+
+    def counted(*arguments, **options):
+        made.append(1)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(trace, "checked_trace", counted)
+    return made

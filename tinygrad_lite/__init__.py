@@ -1,10 +1,12 @@
 """A small, readable deep-learning library on NumPy that compiles training steps to vector code."""
 
 from tinygrad_lite import functions, linalg, losses, nn, optim, random
+from tinygrad_lite.autograd.control.cond import cond
+from tinygrad_lite.autograd.control.scan import scan
+from tinygrad_lite.autograd.control.while_loop import while_loop
 from tinygrad_lite.autograd.custom import custom_gradient
 from tinygrad_lite.autograd.drawing import draw
 from tinygrad_lite.autograd.modes import detect_anomaly, no_grad
-from tinygrad_lite.autograd.scanning import scan
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from tinygrad_lite.compiler.runtime.threads import get_num_threads, set_num_threads
@@ -41,6 +43,7 @@ __all__ = [
     "Tensor",
     "TraceError",
     "callbacks",
+    "cond",
     "custom_gradient",
     "detect_anomaly",
     "draw",
@@ -78,5 +81,6 @@ __all__ = [
     "softplus",
     "value_and_grad",
     "vjp",
+    "while_loop",
 ]
 __all__ += functions.__all__

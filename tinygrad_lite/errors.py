@@ -4,6 +4,7 @@ import functools
 import importlib
 import linecache
 import sys
+from collections.abc import Hashable
 from numbers import Integral
 from types import ModuleType
 from typing import NamedTuple
@@ -33,6 +34,13 @@ class RangeError(ValueError):
 
 class TraceError(RuntimeError):
     """A function does something that compiled code could not reproduce."""
+
+
+class TapeOverflow(Exception):
+    """A compiled `while_loop` ran longer than its tape. `tl.jit` handles this, and users never see it."""
+
+    def __init__(self, loop: Hashable, trip_count: int) -> None:
+        self.loop, self.trip_count = loop, trip_count
 
 
 class DivergenceError(FloatingPointError):

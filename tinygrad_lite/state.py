@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from threading import Thread, current_thread
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 
 class Mode[Setting]:
@@ -36,38 +36,68 @@ class Mode[Setting]:
         self._variable.reset(token)
 
 
-class Loop(Protocol):
-    """A loop that is being traced. See `compiler.loop`."""
+class Trips(NamedTuple):
+    """How often the body of a traced region runs, and in which direction.
 
-    length: int
+    `count` is an int for a "scan" and a traced boolean for a "cond". For a "while" it is a traced integer, with the
+    `tape` that has as many rows, or None if the loop's first carry is its condition.
+    """
 
-    def row(self, stack: Any) -> Any: ...
+    kind: Literal["scan", "while", "cond"]
+    count: Any = None
+    reverse: bool = False
+    tape: Any = None
 
-    def carry(self, initial: Any) -> Any: ...
 
-    def varies(self, value: Any) -> bool: ...
+class RegionBuilder(Protocol):
+    """A loop or a branch that is being traced. After `close`, its `trips` has a count."""
 
-    def close(self, pairs: Sequence[tuple[Any, Any]]) -> list[Any]: ...
+    trips: Trips
 
-    def stack(self, value: Any) -> Any: ...
+    def row(self, stack: Any) -> Any:
+        """This iteration's row of an array."""
 
-    def abandon(self) -> None: ...
+    def carry(self, initial: Any) -> Any:
+        """A value that each iteration hands on to the next."""
+
+    def varies(self, value: Any) -> bool:
+        """Whether a value is computed in the body, as opposed to before it."""
+
+    def close(self, pairs: Sequence[tuple[Any, Any]]) -> list[Any]:
+        """End the body, after which each carry takes the value beside it. Returns the carries' last values."""
+
+    def stack(self, value: Any) -> Any:
+        """After `close`, a value at every iteration: the inverse of `row`."""
+
+    def abandon(self) -> None:
+        """Forget the body, with the checks that it would have made."""
+
+
+class Maybe(NamedTuple):
+    """A gradient that is None unless a traced branch or loop runs. `value` is zero where `is_present` is false."""
+
+    value: Any
+    is_present: Any
 
 
 class Tracer(Protocol):
     """Stands in for the contents of cells while a function is traced."""
 
+    # Whether the traced code is in a region, where it may be traced several times or never run.
+    is_in_region: bool = False
+
     def read(self, cell: Cell) -> Any: ...
 
     def write(self, cell: Cell, value: Any) -> None: ...
 
-    def loop(self, length: int, reverse: bool) -> Loop | None:
-        """A new loop, if there can be one here."""
+    def open_region(self, trips: Trips) -> RegionBuilder | None:
+        """A new region, or None if this tracer works on real values."""
         return None
 
-    def rehearse(self, step: Callable[..., Any], run: Callable[[], object]) -> bool:
-        """Call `run`, which calls `step`, and leave no change to any Python value. False if it tried to make one."""
-        return False
+    def run_pure(self, body: Callable[..., Any], run: Callable[[], object]) -> str | None:
+        """Call `run`, which calls `body`, and undo any change to a Python value. Returns what is wrong, if any."""
+        run()
+        return None
 
 
 class Revision:
@@ -84,7 +114,7 @@ revision = Revision()
 
 
 @contextmanager
-def tracing(tracer: Tracer) -> Iterator[None]:
+def tracing(tracer: Tracer | None) -> Iterator[None]:
     """Send reads and writes to a tracer for the length of a `with` block."""
     token = active_tracer.set(tracer)
     try:

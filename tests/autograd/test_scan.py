@@ -164,7 +164,7 @@ def test_a_long_sum_over_the_steps_does_not_drift():
         ((lambda c, x: ((c, c), x), 0.0, XS), TypeError, "nested as init"),
         ((lambda c, x: (c, x), 0.0, (XS, H)), tl.ShapeError, r"\(6, 3, 4\), \(3, 4\)"),
         ((lambda c, x: (c, x), 0.0), tl.ShapeError, "length is None"),
-        ((lambda c, x: (c, x), 0.0, XS[:0]), tl.ShapeError, "at least 1"),
+        ((lambda c, x: (c, x), 0.0, None, -1), tl.ShapeError, "length is -1"),
     ],
 )
 def test_misuse(arguments, error, words):

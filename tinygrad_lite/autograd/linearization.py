@@ -12,6 +12,7 @@ from tinygrad_lite.autograd.graph import Node, leaf, oldest_first
 from tinygrad_lite.autograd.logits import LOST
 from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, recording, set_mode
 from tinygrad_lite.autograd.operands import FLOAT32, FLOAT64, PYTHON_NUMBERS, copy_as_array
+from tinygrad_lite.autograd.results import Results, project
 from tinygrad_lite.autograd.singularities import Masks, guarded, singular_leaves
 from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.ops.arithmetic import cast
@@ -79,6 +80,8 @@ class Linearization:
         return singular_leaves(roots, self._within, self._outer)
 
     def _lift(self, value: Value, node: Node | None) -> Value:
+        if type(value) is Results and node is not None:
+            return Results({name: self._lift(each, project(node, name, each)) for name, each in value.items()})
         # Python numbers stay as they are, or they would widen float32.
         return value if type(value) in PYTHON_NUMBERS else wrap(value, node if self._connected else None)
 

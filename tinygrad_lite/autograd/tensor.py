@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_lite.autograd import anomaly, engine, logits
+from tinygrad_lite.autograd import anomaly, engine, logits, presence
 from tinygrad_lite.autograd.conversions import Conversions
 from tinygrad_lite.autograd.graph import UNRECORDED, Node, leaf
 from tinygrad_lite.autograd.modes import detecting_anomalies, recording
@@ -22,7 +22,7 @@ from tinygrad_lite.autograd.operands import (
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import activations, arithmetic
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value
-from tinygrad_lite.state import Cell, active_tracer, read, write
+from tinygrad_lite.state import Cell, Maybe, active_tracer, read, write
 
 
 class Logits(NamedTuple):
@@ -119,12 +119,15 @@ class Tensor(Conversions):
     def grad(self) -> Tensor | None:
         """The sum of the gradients from every `backward` since this was last set to None."""
         value = None if self._gradient is None else read(self._gradient)
-        return None if value is None else _Gradient(value, self._gradient)
+        return None if value is None else _Gradient(presence.value_of(value), self._gradient)
 
     @grad.setter
     def grad(self, gradient: Value) -> None:
         self._gradient = self._gradient or Cell()
-        write(self._gradient, None if gradient is None else self._conformed(gradient, "The gradient"))
+        if gradient is None:
+            write(self._gradient, None)
+        else:
+            write(self._gradient, presence.replaced(read(self._gradient), self._conformed(gradient, "The gradient")))
 
     def retain_grad(self) -> None:
         """Have `backward` fill `.grad` although this Tensor is not a leaf."""
@@ -152,10 +155,15 @@ class Tensor(Conversions):
             gradient = np.array(1, self._value.dtype, ndmin=self._value.ndim)
         else:
             raise ShapeError(f"backward() on shape {self.shape} needs a gradient argument. Or call .sum() first.")
-        for node, total in engine.propagate({self._node: gradient}, not retain_graph).items():
+        tracer = active_tracer.is_set() and active_tracer.get()
+        flags = {} if tracer is None else presence.propagate([(self._node, True)])
+        # Both branches of a cond are traced, and each may need the graph.
+        free = not retain_graph and (tracer is None or not tracer.is_in_region)
+        for node, total in engine.propagate({self._node: gradient}, free).items():
             if node.sink is not None:
-                earlier = read(node.sink)
-                write(node.sink, total if earlier is None else earlier + total)
+                if (earlier := read(node.sink)) is not None or flags:
+                    total = presence.accumulated(earlier, total, flags.get(node, True))
+                write(node.sink, total)
 
     def detach(self) -> Tensor:
         """The same values, cut off from the graph."""
@@ -285,10 +293,10 @@ class _Gradient(Tensor):
         self._source = source
 
     def assign(self, value: Value) -> Self:
-        is_current = self._source is not None and read(self._source) is read(self)
+        is_current = self._source is not None and presence.value_of(read(self._source)) is read(self)
         super().assign(value)
         if self._source is not None and is_current:
-            write(self._source, read(self))
+            write(self._source, presence.replaced(read(self._source), read(self)))
         return self
 
 
@@ -316,8 +324,16 @@ def is_leaf(tensor: Tensor) -> bool:
 
 
 def gradient_of(tensor: Tensor) -> Value:
-    """The array in `.grad`, or None if there is none or the Tensor no longer requires one."""
+    """The array in `.grad`, or in a trace a `Maybe`. None if there is none or the Tensor no longer requires one."""
     return None if tensor._node is None or tensor._gradient is None else read(tensor._gradient)
+
+
+def set_gradient(tensor: Tensor, gradient: Value, is_present: presence.Flag) -> None:
+    """Set `.grad`, or make it None unless `is_present`, which may be traced."""
+    gradient = tensor._conformed(wrap(gradient), "The gradient")
+    tensor._gradient = tensor._gradient or Cell()
+    is_traced = isinstance(is_present, Operand)
+    write(tensor._gradient, Maybe(gradient, is_present) if is_traced else gradient if is_present else None)
 
 
 def convert(tensor: Tensor, dtype: DTypeLike) -> None:

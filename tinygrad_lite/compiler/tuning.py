@@ -10,6 +10,11 @@ class Tuning:
     """Thresholds and cost estimates, by the stage that uses them. Cycles are those of `ir.costs`."""
 
     # Tracing.
+    # Rows of a while loop's tape that are never written cost only address space, so it starts as large as these allow.
+    first_tape_bytes: int = 64 * MIB
+    most_first_tape_rows: int = 4096
+    # Within another region a tape is copied whole onto that region's own, so there it starts this small.
+    fewest_tape_rows: int = 16
     # The most elements that are stacked over a loop's iterations, only to be added up in one quick sum afterwards.
     largest_stacked_for_sum: int = 1 << 24
     # A table is multiplied before its rows are gathered if each row is gathered this often on average.

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite import trees
-from tinygrad_lite.autograd.tensor import Tensor, wrap
+from tinygrad_lite.autograd.tensor import Tensor, gradient_of, set_gradient
 from tinygrad_lite.distributed.job import bulk, rank, size, world
 from tinygrad_lite.distributed.mixing import mixes_rows
 from tinygrad_lite.distributed.shard import Shard, all_reduce_coalesced
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.optim.base import Optimizer
-from tinygrad_lite.state import active_tracer, peek, read, write
+from tinygrad_lite.state import Maybe, active_tracer, peek, read, write
 from tinygrad_lite.training.data import ArrayData
 from tinygrad_lite.training.objective import Objective, forward
 from tinygrad_lite.training.passes import checked_count
@@ -98,12 +98,15 @@ class DataParallel(Strategy):
         """Sum the gradients over the ranks, and with them some other values, which are returned."""
         parameters = [each for each in self._optimizer.parameters if each.requires_grad]
         # An eager model may skip a layer on some ranks only, so every parameter has its place in the message.
-        has_gradient = np.array([each.grad is not None for each in parameters], np.float32)
+        gradients = list(map(gradient_of, parameters))
+        flags = [each.is_present if type(each) is Maybe else each is not None for each in gradients]
+        has_gradient = np.stack(flags).astype(np.float32)
         totals = all_reduce_coalesced([*map(_gradient_to_send, parameters), has_gradient, *others])
-        if active_tracer.get() is None:
-            has_gradient = totals[len(parameters)]
-        for parameter, total, is_used in zip(parameters, totals, has_gradient, strict=False):
-            parameter.grad = wrap(_in_memory_order(total, parameter)) if is_used else None
+        for place, (parameter, flag) in enumerate(zip(parameters, flags, strict=True)):
+            # What a trace knows in advance is the same on every rank.
+            is_known = type(flag) is bool and active_tracer.get() is not None
+            is_present = flag if is_known else totals[len(parameters)][place] > 0
+            set_gradient(parameter, _in_memory_order(totals[place], parameter), is_present)
         return totals[len(parameters) + 1 :]
 
 

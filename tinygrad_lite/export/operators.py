@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.graph import ROW, Node
+from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.export.terms import Term, apply, checked, constant, reshape, result
 from tinygrad_lite.ops.convolution import Padding
 from tinygrad_lite.ops.indexing import Key, index_shape
@@ -266,5 +266,4 @@ RULES: dict[Primitive, Rule] = {
     **ARITHMETIC,
     **by_primitive(_OTHERS),
     CONSTANT: lambda node, value: constant(value),
-    ROW: lambda node, stack, counter: apply("Gather", stack, counter),
 }

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from tinygrad_lite.compiler.ir.graph import ADVANCE, CARRY, COUNTER, FINAL, INPUT, STACK, Graph, Node
+import numpy as np
+
+from tinygrad_lite.compiler.ir.graph import FINAL, INPUT, ROW, STACK, Graph, Node, Scan, Statement
 from tinygrad_lite.errors import TraceError
 from tinygrad_lite.export.operators import RULES
 from tinygrad_lite.export.terms import Term, apply, result
@@ -12,22 +14,31 @@ def translate(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], weigh
     """A "Graph" term. `inputs` names the graph's first inputs, and `weights` has the terms for the others."""
     arguments = {node: _end("Input", node, name=name) for node, name in zip(graph.inputs, inputs, strict=False)}
     terms = {**arguments, **weights}
-    for node in graph.nodes:
-        if node.primitive in (FINAL, STACK) and node not in terms:
-            terms |= _scan(node.operands[0].loop, graph.nodes, terms)
-        elif node.primitive not in (INPUT, FINAL, STACK):
-            terms[node] = _translated(node, [terms[operand] for operand in node.operands])
-        term = terms[node]
-        term.shape, term.dtype, term.line = node.shape, node.dtype, term.line or node.line
+    _add(graph.body, terms, None)
     results = [_end("Output", node, terms[node], name=name) for node, name in zip(graph.outputs, outputs, strict=True)]
     return apply("Graph", *arguments.values(), *results)
 
 
+def _add(body: Sequence[Statement], terms: dict[Node, Term], counter: Term | None) -> None:
+    for node in body:
+        if isinstance(node, Scan):
+            _add_scan(node, terms)
+        elif not isinstance(node, Node):
+            raise TraceError("cond and while_loop cannot be exported to ONNX.")
+        elif node.primitive is ROW:
+            terms[node] = _typed(apply("Gather", terms[node.operands[0]], counter), node)
+        elif node.primitive is not INPUT:
+            terms[node] = _typed(_translated(node, [terms[operand] for operand in node.operands]), node)
+        else:
+            _typed(terms[node], node)
+
+
+def _typed(term: Term, node: Node) -> Term:
+    term.shape, term.dtype, term.line = node.shape, node.dtype, term.line or node.line
+    return term
+
+
 def _translated(node: Node, operands: list[Term]) -> Term:
-    if node.primitive in (COUNTER, CARRY):
-        return _end("Input", node, carry=node.options["number"] if node.primitive is CARRY else None)
-    if node.primitive is ADVANCE:
-        return _end("Output", node, operands[1])
     if node.primitive not in RULES:
         raise TraceError(
             f"{node.primitive.name} cannot be exported to ONNX. Write it with other operations, or compute it outside "
@@ -36,25 +47,25 @@ def _translated(node: Node, operands: list[Term]) -> Term:
     return RULES[node.primitive](node, *operands, **node.options)
 
 
-def _scan(counter: Node | None, nodes: list[Node], terms: Mapping[Node, Term]) -> dict[Node, Term]:
-    """The terms for all that leaves a loop. The Scan runs over the numbers of the steps, with which rows are read."""
-    assert counter is not None
-    advances = [node for node in nodes if node.primitive is ADVANCE and node.loop is counter]
-    exits = [node for node in nodes if node.primitive in (FINAL, STACK) and node.operands[0].loop is counter]
-    carries = [advance.operands[0] for advance in advances]
-    stacked = [node.operands[0] for node in exits if node.primitive is STACK]
-    body = [terms[node] for node in (*carries, counter, *advances)] + [_end("Output", n, terms[n]) for n in stacked]
-    direction = int(counter.options["reverse"])
+def _add_scan(loop: Scan, terms: dict[Node, Term]) -> None:
+    """The Scan runs over the numbers of the steps, with which rows are read."""
+    counter = Term("Input", (), {"carry": None}, (), np.dtype(np.int64))
+    terms |= {carry: _end("Input", carry, carry=number) for number, carry in enumerate(loop.carries)}
+    _add(loop.body, terms, counter)
+    stacked = [value for kind, value in loop.results if kind is STACK]
+    outputs = [_end("Output", node, terms[node]) for node in (*loop.carries.values(), *stacked)]
+    direction = int(loop.reverse)
     scan = apply(
         "Scan",
-        *[terms[carry.operands[0]] for carry in carries],
-        apply("Range", 0, counter.options["length"], 1),
-        apply("Graph", *body),
+        *[terms[carry.operands[0]] for carry in loop.carries],
+        apply("Range", 0, loop.length, 1),
+        apply("Graph", *[terms[carry] for carry in loop.carries], counter, *outputs),
         num_scan_inputs=1,
         scan_input_directions=[direction],
         scan_output_directions=[direction] * len(stacked) or None,
     )
-    return {node: result(scan, [*advances, *stacked].index(node.operands[0])) for node in exits}
+    keys = [(FINAL, carry) for carry in loop.carries] + [(STACK, value) for value in stacked]
+    terms |= {node: _typed(result(scan, keys.index(key)), node) for key, node in loop.results.items()}
 
 
 def _end(operator: str, node: Node, *inputs: Term, **attributes: object) -> Term:

@@ -16,6 +16,7 @@ from tinygrad_lite.compiler.pipeline import compile_graph
 from tinygrad_lite.compiler.runtime.executor import Array, Executor
 from tinygrad_lite.compiler.runtime.profile import timed_plan
 from tinygrad_lite.compiler.runtime.threads import get_num_threads
+from tinygrad_lite.compiler.trace.tapes import has_tape
 from tinygrad_lite.jit.arguments import Call, recognizer
 from tinygrad_lite.jit.guard import Guard
 from tinygrad_lite.jit.trace import Result, Trace
@@ -39,7 +40,7 @@ class Executable:
         self.program = compile_graph(trace.graph, argument_count * is_streamed)
         slots, first_output = self.program.slots, len(trace.graph.inputs)
         self._arguments = range(argument_count)
-        self._outputs = range(first_output, len(slots) - len(trace.created))
+        self._outputs = range(first_output, len(slots) - len(trace.created) - len(trace.optional))
         self._run = Executor(self.program, [*self._arguments, *self._outputs])
         self._stages: list[Any] = []
         self._large_outputs = [slot for slot in self._outputs if slots[slot].bytes > _SMALL]
@@ -50,11 +51,13 @@ class Executable:
         self._only_node: Any = _NODES.get(trace.results[0].kind, _UNMADE) if is_usual else _UNMADE
         for slot, constant in trace.constants.items():
             self._run.bind(slot, constant if constant.ndim == 0 else _copy(constant, slots[slot]))
+        self._flags = {cell: self._bind_new(slot) for cell, slot in trace.optional.items()}
         self._sources: dict[int, Value] = {}
         self._pending: list[tuple[Cell, Array | None]] = []
         self._revision: object = None
         # The function may have asked a Tensor for its dtype without reading it.
         self._unread = {tensor: tensor.dtype for tensor in guard.tensors if tensor not in trace.read}
+        self._may_overflow = has_tape(trace.graph)
         self.written = {*trace.updated, *trace.created}
         self._bind_state()
 
@@ -82,7 +85,7 @@ class Executable:
         for slot in self._large_outputs:
             self._bind_new(slot)
         self._run.once()
-        if self._pending:
+        if self._pending or self._flags:
             self._commit()
         if self._only_node is not _UNMADE:
             return wrap(stages[self._outputs.start].copy(), self._only_node)
@@ -93,10 +96,11 @@ class Executable:
     def repeat(self, stacks: Sequence[Array]) -> Any:
         """Run for as many rows of the stacks as one native call can, and return the results as stacked arrays."""
         trace, count = self.trace, len(stacks[0])
-        if not {*trace.created, *trace.cleared}.isdisjoint(trace.read) or trace.created.keys() & trace.found_empty:
+        replaced = {*trace.created, *trace.cleared, *trace.optional}
+        if not replaced.isdisjoint(trace.read) or trace.created.keys() & trace.found_empty:
             count = 1  # It leaves a cell in another form than it found it in, so the next row needs another trace.
-        if not self.is_reusable:
-            count = 1
+        if not self.is_reusable or (self.written and self._may_overflow):
+            count = 1  # After an overflow the call is made again, so no earlier row may have changed state.
         is_independent = not self.written and not trace.cleared
         if is_independent and count > (threads := get_num_threads()):
             count -= count % threads
@@ -178,6 +182,9 @@ class Executable:
         for cell, array in self._pending:
             store(cell, array, private=array is not None)
         self._pending = []
+        for cell, is_present in self._flags.items():
+            if not is_present:
+                store(cell, None)
 
 
 def _has_type(value: Value, slot: Slot) -> bool:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating
 from tinygrad_lite.autograd.tensor import Tensor
-from tinygrad_lite.errors import TraceError
+from tinygrad_lite.errors import TapeOverflow, TraceError
 from tinygrad_lite.jit.arguments import Call, describe_call
 from tinygrad_lite.state import active_tracer
 
@@ -58,6 +58,7 @@ class Compiled[**Parameters, Returned]:
         self._versions: dict[Hashable, list[Executable]] = {}
         self._tensors_are_state = False
         self._complaint = ""  # Why traces do not last, once that has been said.
+        self._tape_capacities: dict[Hashable, int] = {}
         self._lock = threading.RLock()
         self._latest = _NOTHING_YET
         _living.add(self)
@@ -69,7 +70,11 @@ class Compiled[**Parameters, Returned]:
             count, recognize, run = self._latest
             if options or len(arguments) != count or (inputs := recognize(*arguments)) is False:
                 run, inputs = self._look_up(arguments, options)
-            return run(inputs)  # type: ignore[no-any-return]
+            try:
+                return run(inputs)  # type: ignore[no-any-return]
+            except TapeOverflow as overflow:
+                self._grow_tape(overflow, run.__self__.guard)  # type: ignore[attr-defined]
+            return self(*arguments, **options)
 
     def plan(self, *arguments: Parameters.args, **options: Parameters.kwargs) -> str:
         """The kernels and NumPy calls that a call with these arguments runs, with their times. No state changes."""
@@ -77,7 +82,11 @@ class Compiled[**Parameters, Returned]:
             executable, call = self._prepare(arguments, options)
             if executable.guard.change:
                 executable.guard.undo()
-            return executable.plan(call.inputs)
+            try:
+                return executable.plan(call.inputs)
+            except TapeOverflow as overflow:
+                self._grow_tape(overflow, executable.guard)
+            return self.plan(*arguments, **options)
 
     def forget(self) -> None:
         """Trace again at the next call. Machine code is kept, and reused if the graph is the same."""
@@ -94,6 +103,13 @@ class Compiled[**Parameters, Returned]:
         for part in name.split("."):
             found = getattr(found, part, None)
         return name if found is self else (Compiled, (self._function,))
+
+    def _grow_tape(self, overflow: TapeOverflow, guard: Guard) -> None:
+        """Prepare to make a call again, from the start, with room for twice as many iterations as it needed."""
+        self._tape_capacities[overflow.loop] = 2 * overflow.trip_count
+        if guard.change:
+            guard.undo()
+        self.forget()
 
     def _look_up(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Callable[..., Any], list[Any]]:
         """The slow way to a version and its inputs. It leaves a quick way for the next call of the same kind."""
@@ -118,10 +134,12 @@ class Compiled[**Parameters, Returned]:
 
     def _compile(self, call: Call) -> Executable | None:
         # The compiler and llvmlite take longer to load than all the rest, so they wait until they are needed.
+        from tinygrad_lite.compiler.trace.recorder import Recorder  # noqa: PLC0415
         from tinygrad_lite.jit.executable import Executable  # noqa: PLC0415
         from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
 
-        traced = checked_trace(self._function, call, self._tensors_are_state, is_repeated=self._is_streamed)
+        recorder = functools.partial(Recorder, self._tape_capacities)
+        traced = checked_trace(self._function, call, self._tensors_are_state, recorder, self._is_streamed)
         if traced is None:
             return None
         executable, earlier = Executable(*traced, len(call.inputs), self._is_streamed), self._versions.pop(call.key, [])
@@ -148,7 +166,16 @@ class Repeated(Compiled[..., Any]):
         """A function that takes stacks of such arguments, and natively makes the calls for the first row, or all."""
         if self._complaint:
             raise TraceError(self._complaint)
-        return self._prepare(example, {})[0].repeat
+        executable = self._prepare(example, {})[0]
+
+        def repeat(stacks: list[NDArray[Any]]) -> Any:
+            try:
+                return executable.repeat(stacks)
+            except TapeOverflow as overflow:
+                self._grow_tape(overflow, executable.guard)
+            return self.repeater(*example)(stacks)
+
+        return repeat
 
     def forget_opaque(self) -> TraceError | None:
         """Drop the versions that used an opaque value, because other code has run. If there were any, says why."""

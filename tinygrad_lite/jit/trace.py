@@ -12,10 +12,11 @@ import numpy as np
 
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.graph import UNRECORDED
+from tinygrad_lite.autograd.presence import value_of
 from tinygrad_lite.autograd.tensor import Logits, Tensor, is_leaf, wrap
 from tinygrad_lite.compiler.ir.graph import Graph, Node, hashable, order_of
 from tinygrad_lite.compiler.trace.recorder import Array, Recorder
-from tinygrad_lite.compiler.trace.regions import Loop
+from tinygrad_lite.compiler.trace.regions import open_region
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.jit.arguments import Call, is_input
@@ -23,9 +24,10 @@ from tinygrad_lite.jit.guard import Guard
 from tinygrad_lite.jit.observer import Observer, TypeCallError
 from tinygrad_lite.jit.trust import IMMUTABLE
 from tinygrad_lite.ops.primitive import Value
-from tinygrad_lite.state import Cell, peek, read, tracing
+from tinygrad_lite.state import Cell, Maybe, RegionBuilder, Tracer, Trips, peek, read, tracing
 
 _IMMUTABLE = *IMMUTABLE, slice, frozenset, type
+_REMEDY = "Compiled code would do that once, however often it runs. Return the value, or keep it in a Tensor."
 
 
 class _ArgumentAssigned(Exception):
@@ -48,6 +50,7 @@ class Trace:
     read: dict[Cell, int]
     updated: set[Cell]  # Those of `read` that are overwritten in place.
     created: dict[Cell, int]  # Cells that are given a new array.
+    optional: dict[Cell, int]  # Cells that end as None unless the flag in a slot is true.
     found_empty: list[Cell]
     cleared: list[Cell]
     results: list[Result]
@@ -56,7 +59,8 @@ class Trace:
     def summary(self) -> tuple[Any, ...]:
         """Equal for traces that do the same."""
         plain = [repr(r.detail) for r in self.results if isinstance(r.detail, (int, float, str, np.generic))]
-        cells = [[id(cell) for cell in group] for group in (self.read, self.created, self.found_empty, self.cleared)]
+        groups = self.read, self.created, self.optional, self.found_empty, self.cleared
+        cells = [[id(cell) for cell in group] for group in groups]
         return self.graph.signature, hashable(self.constants), cells, plain, self.structure
 
 
@@ -64,7 +68,7 @@ def checked_trace(
     function: Callable[..., Any],
     call: Call,
     tensors_are_state: bool,
-    recorder: type[Recorder] = Recorder,
+    recorder: Callable[[], Recorder] = Recorder,
     is_repeated: bool = False,
 ) -> tuple[Trace, Guard] | None:
     """A trace of a function, and the guard that says how long the trace stays true.
@@ -152,7 +156,7 @@ class _Attempt:
             )
 
 
-class _Tracer:
+class _Tracer(Tracer):
     """Stands in for every cell that the function touches."""
 
     def __init__(self, tensors_are_state: bool, recorder: Recorder, traces_floats: bool = True) -> None:
@@ -178,24 +182,25 @@ class _Tracer:
         self._values[cell] = value
         self._written[cell] = None
 
-    def loop(self, length: int, reverse: bool) -> Loop:
-        return Loop(self._recorder, length, reverse)
+    def open_region(self, trips: Trips) -> RegionBuilder:
+        return open_region(self._recorder, trips)
 
-    def rehearse(self, step: Callable[..., Any], run: Callable[[], object]) -> bool:
+    def run_pure(self, body: Callable[..., Any], run: Callable[[], object]) -> str | None:
         guard = Guard()
         observer = Observer(guard, is_strict=True)
         try:
-            observer.run(run, [step])
+            observer.run(run, [body])
         except TraceError as error:
             if error is not observer.error:
                 raise
+        finally:
+            if guard.change and (guard.is_single_threaded or not guard.change.undo):
+                guard.undo()
         if guard.change and guard.change.undo and not guard.is_single_threaded:
-            raise TraceError(
-                f"The step of a scan, or another thread, has changed {guard.change}\nKeep it in the carry."
-            )
+            raise TraceError(f"A loop or a branch, or another thread, has changed {guard.change}\n{_REMEDY}")
         if guard.change:
-            guard.undo()
-        return observer.error is None and guard.change is None
+            return f"changes the Python value {guard.change}\n{_REMEDY}"
+        return None if observer.error is None else f"cannot be compiled. {observer.error}\nRead that value outside it."
 
     def trace(self, function: Callable[..., Any], call: Call) -> Trace:
         try:
@@ -267,12 +272,14 @@ class _Tracer:
 
     def _finish(self, outputs: list[Node], results: list[Result], structure: trees.Structure) -> Trace:
         cleared = [cell for cell in self._written if self._values[cell] is None]
-        final = {c: self._recorder.symbolic(v).node for c in self._written if (v := self._values[c]) is not None}
+        values = {cell: value for cell in self._written if (value := self._values[cell]) is not None}
+        final = {cell: self._recorder.symbolic(value_of(value)).node for cell, value in values.items()}
+        flags = {c: self._recorder.symbolic(v.is_present).node for c, v in values.items() if type(v) is Maybe}
         forms = {cell: (node.shape, node.dtype) for cell, node in self._inputs.items()}
         updates = {cell: node for cell, node in final.items() if forms.get(cell) == (node.shape, node.dtype)}
         created = {cell: node for cell, node in final.items() if cell not in updates}
         graph = self._recorder.finish(
-            [*outputs, *created.values()], {self._inputs[cell]: node for cell, node in updates.items()}
+            [*outputs, *created.values(), *flags.values()], {self._inputs[cell]: node for cell, node in updates.items()}
         )
         return Trace(
             graph,
@@ -280,6 +287,7 @@ class _Tracer:
             {cell: node.options["number"] for cell, node in self._inputs.items()},
             set(updates),
             {cell: slot for slot, cell in enumerate(created, len(graph.inputs) + len(outputs))},
+            {cell: slot for slot, cell in enumerate(flags, len(graph.inputs) + len(outputs) + len(created))},
             self._found_empty,
             cleared,
             results,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tinygrad_lite import random
-from tinygrad_lite.autograd.scanning import scan
+from tinygrad_lite.autograd.control.scan import scan
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn.layers import Dropout

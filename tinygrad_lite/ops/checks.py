@@ -1,12 +1,14 @@
 """Run-time assertions that also work in compiled code, where Python's `if` cannot see the values."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tinygrad_lite.errors import RangeError
 from tinygrad_lite.ops.primitive import Primitive, Value
 
 
-def _require(x: Value, valid: Value, message: str, error: type[Exception]) -> Value:
+def _require(x: Value, valid: Value, message: str, error: Callable[[str], Exception]) -> Value:
     if not valid.all():
         raise error(message.format(value=np.asarray(x)[~valid].flat[0]))
     return x
@@ -15,6 +17,6 @@ def _require(x: Value, valid: Value, message: str, error: type[Exception]) -> Va
 require_p = Primitive("require", _require, lambda g, y, x, valid, message, error: g)
 
 
-def require(x: Value, valid: Value, message: str, error: type[Exception] = RangeError) -> Value:
+def require(x: Value, valid: Value, message: str, error: Callable[[str], Exception] = RangeError) -> Value:
     """`x`, if `valid` (of the same shape) holds everywhere. Otherwise raise, with the first offender as `{value}`."""
     return require_p(x, valid, message=message, error=error)

@@ -63,3 +63,10 @@ def iscomplexobj(x: Value) -> bool:
 @implements(np.isrealobj)
 def isrealobj(x: Value) -> bool:
     return True
+
+
+def placeholder(shape: Shape, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """An array that few operations refuse: indices of 0, floats of 1, and identities where it is square."""
+    is_square = len(shape) > 1 and shape[-1] == shape[-2]
+    floats = np.eye(shape[-1], dtype=dtype) if is_square else np.ones((), dtype)
+    return np.broadcast_to(floats if dtype.kind == "f" else np.zeros((), dtype), shape)

@@ -1,18 +1,20 @@
 """The loop that all optimizers share. A new optimizer supplies only its update rule."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tinygrad_lite.autograd.control.cond import run_if
 from tinygrad_lite.autograd.tensor import Tensor, gradient_of, is_leaf
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.primitive import Value, as_array, as_number
 from tinygrad_lite.ops.reductions import sum as accurate_sum
 from tinygrad_lite.optim.flat_parameters import FlatParameters, StateCell
 from tinygrad_lite.optim.group import Group, Rate
-from tinygrad_lite.state import Cell, active_tracer, peek, read, store, write
+from tinygrad_lite.state import Cell, Maybe, active_tracer, peek, read, store, write
 
 type Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 type State = dict[str, Value]
@@ -82,6 +84,10 @@ class Optimizer:
     def step(self) -> None:
         """Update each parameter that has a gradient. The others, and their state, are left alone."""
         gradients = {p: gradient for p in self._state if (gradient := gradient_of(p)) is not None}
+        # In a trace, whether there is a gradient may depend on a branch that is taken at run time.
+        uncertain = {p: each for p, each in gradients.items() if type(each) is Maybe} if active_tracer.get() else {}
+        for parameter, gradient in uncertain.items():
+            gradients[parameter] = gradient.value
         if self.clip_norm is not None and gradients:
             scale = _clip_scale(gradients.values(), self.clip_norm)
             gradients = {parameter: gradient * scale for parameter, gradient in gradients.items()}
@@ -93,7 +99,11 @@ class Optimizer:
             if may_flatten:
                 parameters = self._update_flat(group, parameters, gradients, settings)
             for parameter in parameters:
-                self._update(parameter, gradients[parameter], settings)
+                if parameter in uncertain:
+                    update = partial(self._update, parameter, gradients[parameter], settings)
+                    run_if(uncertain[parameter].is_present, update)
+                else:
+                    self._update(parameter, gradients[parameter], settings)
         write(self._steps, read(self._steps) + 1)
 
     def zero_grad(self, set_to_none: bool = True) -> None:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, Graph
+from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, Graph, Region, Scan
 
 
 class Workload(NamedTuple):
@@ -20,5 +20,10 @@ def measure(graph: Graph, argument_count: int) -> Workload:
     return Workload(
         sum(sizes[node] for node in graph.inputs[argument_count:]),
         max([sizes[node] for node in (*graph.inputs[:argument_count], *computed)], default=0),
-        sum(sizes[node] * (node.loop.options["length"] if node.loop else 1) for node in computed),
+        sum(sizes[node] * _iterations(node.region) for node in computed),
     )
+
+
+def _iterations(region: Region | None) -> int:
+    """How often a region's body runs in all. A `While` or a `Cond` counts once."""
+    return 1 if region is None else (region.length if isinstance(region, Scan) else 1) * _iterations(region.parent)

@@ -34,7 +34,9 @@ def owners(graph: Graph) -> dict[Node, set[Node]]:
         for operand in node.operands:
             consumers[operand].append(node)
     elementwise = set(filter(is_elementwise, graph.nodes))
-    candidates, repeatable = elementwise - {*graph.outputs, *graph.updates.values()}, _repeatable(graph, elementwise)
+    stored = {*graph.outputs, *graph.updates.values()}
+    stored.update(node for region in graph.regions for node in (*region.operands, *region.carries.values()))
+    candidates, repeatable = elementwise - stored, _repeatable(graph, elementwise)
     early = _worth_computing_early(graph, elementwise)
     owner: dict[Node, set[Node]] = {}
     length: Counter[Node] = Counter()
@@ -43,7 +45,7 @@ def owners(graph: Graph) -> dict[Node, set[Node]]:
         roots = {root for user in users for root in owner.get(user, [user])}
         # A value that is broadcast, or used in a loop, would be computed again and again.
         fits = all(is_reduction(user) or (user in elementwise and user.shape == node.shape) for user in users)
-        has_room = all(root.loop is node.loop and length[root] < TUNING.longest_inlined for root in roots)
+        has_room = all(root.region is node.region and length[root] < TUNING.longest_inlined for root in roots)
         if fits and has_room and node not in early and (len(roots) == 1 or node in repeatable):
             owner[node] = roots
             length.update(roots)

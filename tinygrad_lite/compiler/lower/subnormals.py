@@ -8,7 +8,7 @@ magnifies it.
 from collections.abc import Callable, Iterable
 
 from tinygrad_lite.compiler.ir.constants import is_sizable
-from tinygrad_lite.compiler.ir.graph import ADVANCE, INPUT, LITERAL, Graph, Node
+from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, Graph, Node, dependencies
 from tinygrad_lite.ops import arithmetic, exponentials, rounding
 from tinygrad_lite.ops.reductions import max_p, sum_p
 
@@ -28,12 +28,9 @@ def needing_subnormals(graph: Graph) -> set[Node]:
     harmless = sizable | _counts(graph)
     magnifiers = {node: node.operands[_MAGNIFIERS[node.primitive]] for node in graph.nodes if _may_magnify(node)}
     magnifiers = {node: operand for node, operand in magnifiers.items() if operand not in harmless}
-    advances = {node.operands[0]: node for node in graph.nodes if node.primitive is ADVANCE}
 
     def sources(node: Node) -> Iterable[Node]:
-        if node in sizable or node.primitive is exponentials.exp:
-            return ()
-        return (*node.operands, advances[node]) if node in advances else node.operands
+        return () if node in sizable or node.primitive is exponentials.exp else dependencies(node)
 
     def nearby(node: Node) -> Iterable[Node]:
         return () if node.primitive.kind == "other" else node.operands

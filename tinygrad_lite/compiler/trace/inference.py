@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.graph import ADVANCE, CARRY, FINAL, ROW, STACK, TOTAL, DType
+from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.compiler.trace.number import sample
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.ops import logic
@@ -136,7 +136,5 @@ _RULES: dict[Primitive, Callable[..., Type]] = {
     prod_p: _shaped(lambda x: x.shape[:-1], prod_p),
     searchsorted_p: _shaped(lambda table, values: values.shape, searchsorted_p),
     valid_correlation: _valid_correlation,
-    ROW: lambda stack, counter: (stack.shape[1:], stack.dtype),
-    STACK: lambda value, length: ((length, *value.shape), value.dtype),
-    **dict.fromkeys([require_p, CARRY, ADVANCE, FINAL, TOTAL], _unchanged),
+    require_p: _unchanged,
 }

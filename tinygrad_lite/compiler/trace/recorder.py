@@ -2,26 +2,31 @@
 
 import functools
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tinygrad_lite.compiler.ir.constants import is_sizable
 from tinygrad_lite.compiler.ir.graph import (
-    COUNTER,
-    EXITS,
     INPUT,
     LITERAL,
+    ROW,
     DType,
     Graph,
     Node,
     Order,
+    Region,
+    Scan,
+    Statement,
+    While,
     hashable,
-    needed,
     order_of,
+    walk,
+    without_dead_code,
 )
 from tinygrad_lite.compiler.trace import inference, simplify
+from tinygrad_lite.compiler.trace.examples import Examples
 from tinygrad_lite.compiler.trace.number import Number
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.errors import TraceError, user_line
@@ -29,7 +34,8 @@ from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import require, require_p
 from tinygrad_lite.ops.foreign import refuse_foreign
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
-from tinygrad_lite.ops.quiet import quietly
+from tinygrad_lite.ops.products import matmul_p
+from tinygrad_lite.ops.reductions import sum_p
 from tinygrad_lite.ops.shapes import broadcast_p
 
 type Array = np.ndarray[Any, Any]
@@ -39,15 +45,17 @@ _SEQUENCES = list, tuple, range
 class Recorder:
     """One trace. Constants become inputs too, so that code is shared between functions that differ only in them."""
 
-    def __init__(self) -> None:
+    def __init__(self, tape_capacities: Mapping[Hashable, int] | None = None) -> None:
+        self.tape_capacities = tape_capacities or {}
         self.inputs: list[Node] = []
         self.constants: dict[Node, Array] = {}
         self.failure: TraceError | None = None  # Kept in case the traced function catches it.
-        self.open_loop: Node | None = None
+        self.region: Region | None = None  # The innermost one that is being traced.
+        self._body: list[Statement] = []
         self._finished = False
         self._nodes: dict[Hashable, Node] = {}
         self._constant_nodes: dict[Hashable, Node] = {}
-        self._examples: dict[Node, Value] = {}
+        self._examples = Examples()
         self._handles: list[weakref.ref[Symbolic]] = []
 
     def input(self, example: Value, order: Order = "C", is_constant: bool = False) -> Node:
@@ -58,7 +66,7 @@ class Recorder:
         options = {"order": order, "number": len(self.inputs), "is_sizable": is_constant and is_sizable(example)}
         node = self.node(INPUT, (), options, example.shape, example.dtype.newbyteorder("="))
         self.inputs.append(node)
-        self._examples[node] = example
+        self._examples.values[node] = example
         return node
 
     def handle(self, node: Node, weak: bool = False) -> Symbolic:
@@ -76,6 +84,8 @@ class Recorder:
                 return self._constant(np.asarray(value, dtype))
         if value.recorder is not self or self._finished:
             self.refuse(f"A traced value (from {value.node.line}) was stored away and used later. Return it instead.")
+        if value.node.region is not None and value.node.region not in self._open_regions():
+            self.refuse("A value from within a loop or a branch was stored away and used later. Return it instead.")
         return value if dtype is None or value.dtype == dtype else cast(value, dtype=dtype)
 
     def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
@@ -96,25 +106,19 @@ class Recorder:
     def node(
         self, primitive: Primitive, operands: tuple[Node, ...], options: dict[str, Any], shape: Shape, dtype: DType
     ) -> Node:
-        """A node, or an equal one from before."""
-        key = primitive, operands, hashable(options) if options else (), shape, dtype
+        """A node, outside the regions that it does not depend on. An equal one is reused (CSE)."""
+        region = self.region if operands else None
+        while region and all(each.region is not region for each in operands) and _may_hoist(primitive, dtype, region):
+            region = region.parent
+        key = primitive, operands, hashable(options) if options else (), shape, dtype, region
         if key not in self._nodes:
-            loops = [operand.loop for operand in operands if operand.loop and primitive not in EXITS]
-            if any(loop is not self.open_loop for loop in loops):
-                self.refuse("A value from within a scan was stored away and used later. Return it as part of y.")
-            self._nodes[key] = Node(primitive, operands, options, shape, dtype, user_line(), next(iter(loops), None))
+            self._nodes[key] = node = Node(primitive, operands, options, shape, dtype, user_line(), region)
+            self.body_of(region).append(node)
         return self._nodes[key]
 
-    def begin_loop(self, length: int, reverse: bool) -> Node:
-        """The counter of a new loop, which stays open until `open_loop` is cleared."""
-        options = {"length": length, "reverse": reverse, "number": len(self._nodes)}
-        self.open_loop = counter = self.node(COUNTER, (), options, (), np.dtype(np.int64))
-        counter.loop = counter
-        return counter
-
-    def discard(self, loop: Node) -> None:
-        """Forget what belongs to a loop."""
-        self._nodes = {key: node for key, node in self._nodes.items() if node.loop is not loop}
+    def body_of(self, region: Region | None) -> list[Statement]:
+        """The statements of a region, or of the function itself."""
+        return self._body if region is None else region.body
 
     def refuse(self, reason: str) -> NoReturn:
         """Stop the trace with an error that names the user's line."""
@@ -124,15 +128,20 @@ class Recorder:
     def finish(self, outputs: list[Node], updates: dict[Node, Node]) -> Graph:
         """The graph that computes the outputs and updates, and makes every check."""
         self._finished = True
-        self._examples.clear()
-        nodes = list(self._nodes.values())
-        checks = [node for node in nodes if node.primitive is require_p]
+        self._examples.values.clear()
+        checks = [each for each in walk(self._body) if isinstance(each, Node) and each.primitive is require_p]
         roots = [*self.inputs, *outputs, *updates.values(), *checks]
-        return Graph(needed(nodes, roots), self.inputs, outputs, updates)
+        return Graph(without_dead_code(self._body, roots), self.inputs, outputs, updates)
 
     def survivors(self) -> list[Node]:
         """The nodes of the symbolic arrays that something still refers to."""
         return [handle.node for reference in self._handles if (handle := reference()) is not None]
+
+    def _open_regions(self) -> Iterator[Region]:
+        region = self.region
+        while region is not None:
+            yield region
+            region = region.parent
 
     def _apply_elementwise(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
         operands = [np.asarray(each) if issubclass(type(each), _SEQUENCES) else each for each in operands]
@@ -174,17 +183,20 @@ class Recorder:
         handle = self.handle(self._constant_nodes[key])
         return handle if handle.shape == array.shape else broadcast_p(handle, shape=array.shape)
 
-    @quietly
     def _try_out(self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> inference.Type:
-        """Learn a result's type by computing it from the values that the function was first called with."""
-        for node in needed(list(self._nodes.values()), [operand.node for operand in operands]):
-            if node not in self._examples:
-                value = node.primitive.forward(*[self._examples[each] for each in node.operands], **node.options)
-                self._examples[node] = np.broadcast_to(value, node.shape)
-        result = np.asarray(primitive.forward(*[self._examples[each.node] for each in operands], **options))
+        """The type of a result that no shape rule gives."""
+        result = self._examples.result(primitive, [operand.node for operand in operands], options)
         if result.dtype.kind not in "biuf":
             self.refuse(f"{primitive.name} returns {result.dtype}, but compiled code holds real numbers and booleans.")
         return result.shape, result.dtype
+
+
+def _may_hoist(primitive: Primitive, dtype: DType, region: Region) -> bool:
+    """Loop-invariant code motion. Where the body may never run, it moves only what cannot raise an error."""
+    if isinstance(region, Scan):
+        return primitive is not ROW
+    cannot_raise = dtype.kind == "f" and (primitive.kind == "elementwise" or primitive in (matmul_p, sum_p))
+    return primitive.kind == "view" or (isinstance(region, While) and cannot_raise)
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,53 +1,108 @@
-"""Loops in a graph. A node belongs to a loop if it depends on its counter, so what does not is computed before it."""
+"""Builders for the regions of a graph. They implement `state.RegionBuilder`, through which autograd traces bodies."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.graph import ADVANCE, CARRY, FINAL, ROW, STACK
-from tinygrad_lite.compiler.trace import inference
+from tinygrad_lite.compiler.ir.graph import FINAL, ROW, YIELD, Cond, Node, Region, Scan, While
+from tinygrad_lite.compiler.trace import inference, simplify
 from tinygrad_lite.compiler.trace.recorder import Recorder
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
+from tinygrad_lite.compiler.trace.tapes import tape_for
+from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Value
+from tinygrad_lite.state import RegionBuilder, Trips
 
 
-class Loop:
-    """Records a loop of `length` steps, which takes the rows of its stacks from the last one on if `reverse`."""
+def open_region(recorder: Recorder, trips: Trips) -> RegionBuilder:
+    """Start a region. Operations are recorded into it until it is closed or abandoned."""
+    if trips.kind == "scan":
+        return _Builder(recorder, Scan(recorder.region, trips.count, trips.reverse), trips)
+    if trips.kind == "cond":
+        return _CondBuilder(recorder, Cond(recorder.region, recorder.symbolic(trips.count).node), trips)
+    return (
+        _WhileBuilder(recorder, While(recorder.region), trips)
+        if trips.count is None
+        else _ReplayBuilder(recorder, trips)
+    )
 
-    def __init__(self, recorder: Recorder, length: int, reverse: bool) -> None:
-        self.length, self._recorder, self._carries = length, recorder, 0
-        self._counter = recorder.begin_loop(length, reverse)
 
-    def row(self, stack: Value) -> Symbolic:
-        """The row of an array that belongs to the step in hand."""
-        return ROW(stack, self._recorder.handle(self._counter))  # type: ignore[no-any-return]
+class _Builder:
+    """As it stands it builds a `Scan`."""
 
-    def carry(self, initial: Value) -> Symbolic:
-        """A value that each step hands on to the next."""
-        self._carries += 1
-        carried = CARRY(initial, self._recorder.handle(self._counter), number=self._carries)
-        return self._recorder.handle(carried.node, weak=inference.is_weak(initial))
+    def __init__(self, recorder: Recorder, region: Region, trips: Trips) -> None:
+        self.trips, self._recorder, self._region = trips, recorder, region
+        self._index: tuple[Node, ...] = ()  # The second operand of a `While`'s rows and stacks.
+        recorder.region = region
+
+    def carry(self, initial: Value) -> Value:
+        carried = self._region.carry(self._recorder.symbolic(initial).node)
+        return self._recorder.handle(carried, weak=inference.is_weak(initial))
+
+    def row(self, stack: Value) -> Value:
+        node = self._recorder.symbolic(stack).node
+        return self._recorder.handle(self._recorder.node(ROW, (node, *self._index), {}, node.shape[1:], node.dtype))
 
     def varies(self, value: Value) -> bool:
-        """Whether a value changes from step to step."""
-        return isinstance(value, Symbolic) and value.node.loop is self._counter
+        return isinstance(value, Symbolic) and value.node.region is self._region
 
     def close(self, pairs: Sequence[tuple[Value, Value]]) -> list[Value]:
-        """End the step, in which each carry becomes the value beside it. Returns what they are after the last step."""
-        advanced = [None if carried is None else ADVANCE(carried, value).node for carried, value in pairs]
-        self._recorder.open_loop = None
-        finals = [node and FINAL(self._recorder.handle(node)).node for node in advanced]
-        return [
-            node and self._recorder.handle(node, carried.weak) for node, (carried, _) in zip(finals, pairs, strict=True)
-        ]
-
-    def stack(self, value: Value) -> Value:
-        """A value at every step, along a new first axis."""
-        if not self.varies(value):
-            return np.broadcast_to(self._recorder.symbolic(value), (self.length, *value.shape))
-        return STACK(value, length=self.length)
+        recorder, region = self._recorder, self._region
+        region.carries |= {carried.node: recorder.symbolic(following).node for carried, following in pairs}
+        recorder.region = region.parent
+        recorder.body_of(region.parent).append(region)
+        return [recorder.handle(region.result(FINAL, carried.node), carried.weak) for carried, _ in pairs]
 
     def abandon(self) -> None:
-        """Forget the loop, with the checks that it would have made."""
-        self._recorder.open_loop = None
-        self._recorder.discard(self._counter)
+        self._recorder.region = self._region.parent
+
+    def stack(self, value: Value) -> Value:
+        length = self.trips.tape.capacity if self._index else self.trips.count
+        if self.varies(value):
+            return simplify.stacked(value, length, *self._index)
+        return np.broadcast_to(self._recorder.symbolic(value)._as_array(), (length, *value.shape))
+
+
+class _CondBuilder(_Builder):
+    """The body runs at most once, so it reads values from outside as they are, and its stacks have no extra axis."""
+
+    def carry(self, initial: Value) -> Value:
+        return initial
+
+    def row(self, stack: Value) -> Value:
+        return stack
+
+    def close(self, pairs: Sequence[tuple[Value, Value]]) -> list[Value]:
+        return super().close([(_Builder.carry(self, initial), following) for initial, following in pairs])
+
+    def stack(self, value: Value) -> Value:
+        return self._recorder.handle(self._region.result(YIELD, value.node)) if self.varies(value) else value
+
+
+class _WhileBuilder(_Builder):
+    """A loop whose first carry is its condition. It counts its iterations, and stacks values on a tape."""
+
+    def close(self, pairs: Sequence[tuple[Value, Value]]) -> list[Value]:
+        tape, count = tape_for(self._region, self._recorder.tape_capacities), self.carry(np.int64(0))
+        # On a tape that is full the last row is overwritten. The loop that reads the tape refuses to run then.
+        self._index = (np.minimum(count, tape.capacity - 1).node,)
+        *finals, count = super().close([*pairs, (count, count + 1)])
+        self.trips = self.trips._replace(count=count, tape=tape)
+        return finals
+
+
+class _ReplayBuilder(_Builder):
+    """A loop over the rows that an earlier `While` has put on its tape."""
+
+    def __init__(self, recorder: Recorder, trips: Trips) -> None:
+        count = recorder.symbolic(trips.count)
+        count = require(count, count <= trips.tape.capacity, "{value}", trips.tape)
+        start = count > 0, count - 1 if trips.reverse else np.int64(0)
+        super().__init__(recorder, While(recorder.region), trips)
+        condition, index = map(self.carry, start)
+        following = index - 1 if trips.reverse else index + 1
+        self._control = [(condition, following >= 0 if trips.reverse else following < count), (index, following)]
+        self._index = (index.node,)
+
+    def close(self, pairs: Sequence[tuple[Value, Value]]) -> list[Value]:
+        return super().close([*self._control, *pairs])[len(self._control) :]

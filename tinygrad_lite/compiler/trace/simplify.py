@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.graph import LITERAL, ROW, STACK, TOTAL, DType, Node
+from tinygrad_lite.compiler.ir.graph import FINAL, LITERAL, ROW, STACK, TOTAL, YIELD, Cond, DType, Node, Scan, walk
 from tinygrad_lite.compiler.ir.operations import is_native
 from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.compiler.trace.sorting import rank_sort
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.compiler.trace.updates import add_as_updates
 from tinygrad_lite.compiler.tuning import TUNING
-from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, reciprocal, square
+from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, reciprocal, select, square
 from tinygrad_lite.ops.convolution import valid_correlation
 from tinygrad_lite.ops.indexing import gather, scatter_add, slice_p, slice_scatter, view_for_indices
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
@@ -135,30 +135,51 @@ def _embed(*values: Symbolic, keys: Sequence[tuple[Any, ...]], shape: Shape) -> 
     return values[0] if len(values) == 1 and values[0].shape == shape and _only_crops(keys[0]) else None
 
 
-def _stack(value: Symbolic, length: int) -> Value:
-    if value.node.primitive is transpose_p:
-        return STACK(*_operands(value), length=length).transpose(0, *[axis + 1 for axis in value.node.options["axes"]])
-    return _operands(value)[0] if value.node.primitive is ROW else None
+def stacked(value: Symbolic, length: int, *index: Node) -> Value:
+    """A value of a loop at each of its iterations, along a new first axis."""
+    node = value.node
+    assert node.region is not None
+    if node.primitive is transpose_p:
+        return stacked(_operands(value)[0], length, *index).transpose(0, *[axis + 1 for axis in node.options["axes"]])
+    if node.primitive is ROW:
+        return _operands(value)[0]
+    return value.recorder.handle(node.region.result(STACK, node, *index, rows=(length,)))
 
 
 def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
-    """A sum over the steps of a loop needs no stack."""
+    """A sum over the iterations of a scan needs no stack."""
     if axes != (0,) or keepdims or x.dtype.char not in "fd":
         return None
     if x.node.primitive is transpose_p and x.node.operands[0].primitive is STACK and x.node.options["axes"][0] == 0:
         return _operands(x)[0].sum(axis=0).transpose([axis - 1 for axis in x.node.options["axes"][1:]])
-    if x.node.primitive is not STACK:
+    if x.node.primitive is not STACK or not isinstance(scan := x.node.operands[0].region, Scan):
         return None
     (value,) = _operands(x)
-    if value.node.primitive is matmul_p and value.ndim == 2 and all(each.loop for each in value.node.operands):
-        # One long product after the loop is quicker than a short one in every step.
-        left, right = [STACK(factor, length=len(x)) for factor in _operands(value)]
+    terms = _operands(value)
+    if value.node.primitive is matmul_p and value.ndim == 2 and all(each.node.region is scan for each in terms):
+        # One long matmul after the loop is quicker than a short one in every iteration.
+        left, right = [stacked(factor, len(x)) for factor in terms]
         return np.tensordot(left, right, ((0, 2), (0, 1)))
-    if value.node.primitive is sum_p and len(x) * value.node.operands[0].size <= TUNING.largest_stacked_for_sum:
+    if value.node.primitive is sum_p and len(x) * terms[0].size <= TUNING.largest_stacked_for_sum:
         # So is one long sum, such as a bias's gradient, and the rows of a batch then stay apart within the loop.
         axes = (0, *[axis + 1 for axis in value.node.options["axes"]])
-        return STACK(*_operands(value), length=len(x)).sum(axis=axes).reshape(value.shape)
-    return TOTAL(value)
+        return stacked(terms[0], len(x)).sum(axis=axes).reshape(value.shape)
+    return x.recorder.handle(scan.result(TOTAL, value.node))
+
+
+def _select(predicate: Symbolic, a: Symbolic, b: Symbolic) -> Value:
+    """A choice between a branch's result and an earlier value becomes a carry, which can be updated in place."""
+    recorder = predicate.recorder
+    for taken, other in ((b, a), (a, b)):
+        branch = taken.node.operands[0].region if taken.node.primitive is YIELD else None
+        if not isinstance(branch, Cond) or branch.parent is not recorder.region or a.shape != b.shape:
+            continue
+        scope, condition = recorder.body_of(branch.parent), predicate if taken is a else ~predicate
+        if branch.predicate is condition.node and other.node not in walk(scope[scope.index(branch) :]):
+            carry = branch.carry(other.node)
+            branch.carries[carry] = taken.node.operands[0]
+            return recorder.handle(branch.result(FINAL, carry))
+    return None
 
 
 _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
@@ -167,6 +188,7 @@ _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
     reciprocal: lambda x: 1 / x if x.dtype.kind == "f" else None,
     argsort_p: rank_sort,
     prod_p: _prod,
+    select: _select,
     multiply: _multiply,
     maximum: _maximum,
     square: lambda x: x * x,
@@ -178,6 +200,5 @@ _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
     matmul_p: gathers.reorder_matmul,
     scatter_add: gathers.reorder_scatter,
     slice_scatter: _embed,
-    STACK: _stack,
     sum_p: _sum,
 }

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn, Protocol
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.graph import DType, Node
+from tinygrad_lite.compiler.ir.graph import DType, Node, Region, Statement
 from tinygrad_lite.ops import arithmetic
 from tinygrad_lite.ops.methods import ArrayMethods
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
@@ -16,6 +16,10 @@ from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 
 class Recording(Protocol):
     """What a symbolic array needs from the recorder that made it."""
+
+    region: Region | None
+
+    def body_of(self, region: Region | None) -> list[Statement]: ...
 
     def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic: ...
 
@@ -128,8 +132,10 @@ class Symbolic(ArrayMethods):
 
     __bool__ = needs_value(
         "A branch or a loop condition (`if`, `while`, `and`, `or`, `not`, Python's min and max)",
-        "Choose with np.where. For `while`, take a fixed number of steps with tl.scan and hold finished values with "
-        "np.where, or keep the loop in Python and compile its body.",
+        "Rewrite it, or choose element by element with np.where:\n"
+        "    y = f(x) if p else g(x)   as   y = tl.cond(p, f, g, x)\n"
+        "    while p(x): x = f(x)      as   x = tl.while_loop(p, f, x)\n"
+        "    p and q, p or q, not p    as   p & q, p | q, ~p",
     )
     __round__ = __trunc__ = needs_value("round() or math.trunc()", "Use np.round or np.trunc.")
     __float__ = needs_value("float(), or a function from math,", "Use NumPy's functions, or return the value.")

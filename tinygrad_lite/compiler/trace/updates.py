@@ -29,7 +29,7 @@ class _Update(NamedTuple):
 
 def add_as_updates(a: Symbolic, b: Symbolic) -> Symbolic | None:
     """`a + b`, if one of them changes in a loop and the other is sparse. Else None."""
-    if a.shape != b.shape or a.node.loop is None or b.node.loop is None:
+    if a.shape != b.shape or a.node.region is None or b.node.region is None:
         return None
     for total, sparse in (a.node, b.node), (b.node, a.node):
         if (updates := _updates(sparse)) and not _updates(total):

@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite import trees
+from tinygrad_lite.autograd.control.gradients import run_region
+from tinygrad_lite.autograd.control.leaves import as_leaf, map_values, with_logits_as_leaves, with_logits_attached
+from tinygrad_lite.autograd.control.tracing import NotInvariant, Step, dry_run
 from tinygrad_lite.autograd.logits import LOST
-from tinygrad_lite.autograd.loop_tracing import Step, trace_loop
-from tinygrad_lite.autograd.tensor import Logits, Tensor, as_tensor, wrap
+from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
 from tinygrad_lite.errors import ShapeError
-from tinygrad_lite.ops.primitive import Operand, Value
-from tinygrad_lite.state import active_tracer, read
+from tinygrad_lite.ops.creation import placeholder
+from tinygrad_lite.ops.primitive import Value
+from tinygrad_lite.state import Trips, active_tracer, read
 
-# The first steps may differ from the rest, as when the carry starts as 0.0. After this many, the rest is unrolled too.
-_IRREGULAR_STEPS = 3
+# The first iterations may differ from the rest, as when the carry starts as 0.0, and are then peeled. If this many
+# differ, the whole loop is unrolled.
+_MOST_PEELED = 3
 
 
 def scan(
@@ -35,15 +39,16 @@ def scan(
     >>> scan(lambda total, x: (total + x, total), 0.0, Tensor([1.0, 2.0, 3.0]))
     (Tensor(6.), Tensor([0., 1., 3.]))
     """
-    carry, xs = _map(_carried, init), _map(as_tensor, xs)
+    carry, xs = map_values(_carried, init), map_values(as_tensor, xs)
     step, length = _checked(f, trees.flatten(carry)[1]), _length(xs, length)
+    if length == 0:
+        return carry, _no_outputs(step, carry, xs)
     ys: list[Any] = []
     for done in range(length):
-        if done < min(_IRREGULAR_STEPS, length - 1) and active_tracer.get() is not None:
+        if done < min(_MOST_PEELED, length - 1) and active_tracer.get() is not None:
             rest = _rows(xs, slice(length - done) if reverse else slice(done, None))
-            if (looped := trace_loop(_on_pairs(step), carry, _paired(rest), length - done, reverse, scan)) is not None:
-                stacks = _unpaired(looped[1])
-                parts = [_joined(np.stack, ys, reverse), stacks] if ys else [stacks]
+            if (looped := _traced(step, carry, rest, Trips("scan", length - done, reverse))) is not None:
+                parts = [_joined(np.stack, ys, reverse), looped[1]] if ys else [looped[1]]
                 return looped[0], _joined(np.concatenate, parts, reverse)
         carry, y = step(carry, _rows(xs, length - 1 - done if reverse else done))
         ys.append(y)
@@ -58,70 +63,52 @@ def _checked(f: Step, structure: trees.Structure) -> Step:
         following, new_structure = trees.flatten(result[0])
         if new_structure != structure:
             raise TypeError("The carry that scan's function returns must be nested as init is, in the same types.")
-        return trees.unflatten(structure, map(_carried, following)), _map(as_tensor, result[1])
+        return trees.unflatten(structure, map(_carried, following)), map_values(as_tensor, result[1])
 
     return step
 
 
-def _on_pairs(step: Step) -> Step:
-    def paired_step(carry: Any, x: Any) -> tuple[Any, Any]:
-        carry, y = step(carry, _unpaired(x))
-        return carry, _paired(y)
+def _traced(step: Step, carry: Any, xs: Any, trips: Trips) -> tuple[Any, Any] | None:
+    """The loop as a region. None, with nothing done, if the next iteration has to run on its own."""
 
-    return paired_step
+    def step_on_leaves(carry: Any, x: Any) -> tuple[Any, Any]:
+        carry, y = step(carry, with_logits_attached(x))
+        return carry, with_logits_as_leaves(y)
 
-
-def _paired(tree: Any) -> Any:
-    """A traced loop keeps only arrays and their nesting, so probabilities pass it in a pair with their logits."""
-
-    def pair(tensor: Tensor) -> Any:
-        note = tensor._logits
-        return tensor if note is None else {(Logits, note.kind): (wrap(read(tensor), tensor._node), note.values)}
-
-    return _map(pair, tree)
+    try:
+        result = run_region(step_on_leaves, carry, with_logits_as_leaves(xs), trips)
+    except NotInvariant as refusal:
+        if refusal.trips is not trips:  # It is that of a while_loop or a cond within.
+            raise
+        return None
+    return result and (result[0], with_logits_attached(result[1]))
 
 
-def _unpaired(tree: Any) -> Any:
-    def is_pair(value: Any) -> bool:
-        return type(value) is dict and any(type(key) is tuple and Logits in key for key in value)
-
-    def join(pair: dict[Any, Any]) -> Any:
-        [((_, kind), (tensor, logits))] = pair.items()
-        tensor._remember_logits(kind, logits)
-        return tensor
-
-    leaves, structure = trees.flatten(tree, is_pair)
-    return trees.unflatten(structure, [join(each) if is_pair(each) else each for each in leaves])
+def _no_outputs(step: Step, carry: Any, xs: Any) -> Any:
+    """Empty stacks, whose shapes and dtypes are those that the step gives for made-up rows."""
+    x = map_values(lambda stack: wrap(placeholder(stack.shape[1:], stack.dtype)), xs)
+    return map_values(lambda y: wrap(np.zeros((0, *y.shape), y.dtype)), dry_run(lambda: step(carry, x))[1])
 
 
 def _carried(value: Value) -> Value:
-    """A Python float stays one, so that it takes on the precision of what it meets."""
     if isinstance(value, Tensor):
         return value if value._logits and value._logits.kind != LOST else wrap(read(value), value._node)
-    if value is None or type(value) is float or (isinstance(value, Operand) and value._is_number()):
-        return value
-    return as_tensor(value)
+    return as_leaf(value)
 
 
 def _length(xs: Any, given: int | None) -> int:
     shapes = [stack.shape for stack in trees.flatten(xs)[0] if stack is not None]
-    lengths = {shape[0] if shape else 0 for shape in shapes} | (set() if given is None else {operator.index(given)})
-    if len(lengths) != 1 or min(lengths) < 1:
+    lengths = {shape[0] if shape else -1 for shape in shapes} | (set() if given is None else {operator.index(given)})
+    if len(lengths) != 1 or min(lengths) < 0:
         raise ShapeError(
-            f"scan needs one number of steps, at least 1, but xs has the shapes {shapes} and length is {given}. "
+            f"scan needs one number of steps, but xs has the shapes {shapes} and length is {given}. "
             "Each array in xs has a row for each step; a list counts as several arrays."
         )
     return lengths.pop()
 
 
-def _map(function: Callable[[Value], Value], tree: Any) -> Any:
-    if isinstance(tree, Tensor):  # The usual case, which need not be taken apart at every step.
-        return function(tree)
-    return trees.map_leaves(lambda leaf: None if leaf is None else function(leaf), tree)
-
-
 def _rows(xs: Any, key: int | slice) -> Any:
-    return _map(operator.itemgetter(key), xs)
+    return map_values(operator.itemgetter(key), xs)
 
 
 def _joined(join: Callable[..., Any], parts: list[Any], reverse: bool) -> Any:

@@ -1,0 +1,43 @@
+"""Finds the type of a result that has no shape rule, by computing it from example values."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_lite.compiler.ir.graph import Node
+from tinygrad_lite.ops.creation import placeholder
+from tinygrad_lite.ops.primitive import Primitive, Value
+from tinygrad_lite.ops.quiet import quietly
+
+
+class Examples:
+    """`values` starts with the inputs that the function was first called with, and is filled on demand."""
+
+    def __init__(self) -> None:
+        self.values: dict[Node, Value] = {}
+
+    @quietly
+    def result(self, primitive: Primitive, operands: Sequence[Node], options: dict[str, Any]) -> np.ndarray[Any, Any]:
+        """An example of `primitive(*operands, **options)`."""
+        try:
+            return np.asarray(primitive.forward(*map(self._value, operands), **options))
+        except Exception:
+            # The values may be ones that a branch guards against. If they are not, the error comes at run time.
+            with contextlib.suppress(Exception):
+                return np.asarray(primitive.forward(*[placeholder(n.shape, n.dtype) for n in operands], **options))
+            raise
+
+    def _value(self, root: Node) -> Value:
+        stack = [root]
+        while stack:
+            if (node := stack.pop()) in self.values:
+                continue
+            if missing := [each for each in node.operands if each not in self.values]:
+                stack += [node, *missing]
+            else:
+                self.values[node] = np.broadcast_to(
+                    self.result(node.primitive, node.operands, node.options), node.shape
+                )
+        return self.values[root]
