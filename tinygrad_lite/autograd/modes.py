@@ -13,9 +13,9 @@ differentiating = Mode("differentiating", default=False)
 
 
 @contextmanager
-def set_mode(mode: Mode[bool], on: bool) -> Iterator[None]:
+def set_mode[T](mode: Mode[T], value: T) -> Iterator[None]:
     """Set a mode for the length of a `with` block or a decorated function."""
-    token = mode.set(on)
+    token = mode.set(value)
     try:
         yield
     finally:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite import trees
-from tinygrad_lite.autograd.modes import no_grad
+from tinygrad_lite.autograd.modes import no_grad, set_mode
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.nn.batch import Batch, current_batch
 from tinygrad_lite.nn.module import Module, in_mode
@@ -26,12 +26,10 @@ def mixes_rows(model: Module, x: Any) -> bool:
     snapshot, rows = Snapshot(TrainingState(model, None)), np.arange(len(trees.flatten(x)[0][0]))
 
     def outputs(indices: Any) -> list[Any]:
-        token = current_batch.set(_FixedStatistics())
         try:
-            with no_grad(), in_mode(model.modules(), training=True):
+            with set_mode(current_batch, _FixedStatistics()), no_grad(), in_mode(model.modules(), training=True):
                 return trees.flatten(values_of(forward(model, trees.map_leaves(lambda a: Tensor(a[indices]), x))))[0]
         finally:
-            current_batch.reset(token)
             snapshot.restore()  # With the random stream, so that each run draws the same numbers.
 
     def changes(kept: Any) -> bool:

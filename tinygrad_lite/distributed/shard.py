@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite import random, trees
+from tinygrad_lite.autograd.modes import set_mode
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.distributed.job import rank, size, world
 from tinygrad_lite.errors import ShapeError
@@ -85,12 +86,8 @@ class Shard(Batch):
     @contextmanager
     def activate(self) -> Iterator[None]:
         """Make this the current batch, and offset the random stream so that ranks draw different numbers."""
-        token = current_batch.set(self)
-        try:
-            with _offset_stream(_STREAM_OFFSET):
-                yield
-        finally:
-            current_batch.reset(token)
+        with set_mode(current_batch, self), _offset_stream(_STREAM_OFFSET):
+            yield
 
 
 def all_reduce_coalesced(arrays: list[Value]) -> list[Value]:

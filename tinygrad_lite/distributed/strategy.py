@@ -35,9 +35,8 @@ class DataParallel(Strategy):
 
     def probe(self, data: ArrayData, batch_size: int | None) -> None:
         """Try the model on a batch, and shard no batches if it mixes their rows."""
-        chunk = data.last(32 if batch_size is None else checked_count(batch_size, "batch_size"))
-        x = trees.unflatten(chunk.structure, [stack[0] for stack in chunk.stacks])[0]
-        self._mixes_rows = any(world.allgather(chunk.batch_size >= size and mixes_rows(self._model, x)))
+        rows = min(len(data), 32 if batch_size is None else checked_count(batch_size, "batch_size"))
+        self._mixes_rows = any(world.allgather(rows >= size and mixes_rows(self._model, data.example(rows))))
         if self._mixes_rows:
             warnings.warn(
                 "The model's output for a row depends on other rows, so every rank computes the whole batch and none "

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tinygrad_lite.autograd.modes import no_grad
+from tinygrad_lite.autograd.modes import no_grad, set_mode
 from tinygrad_lite.autograd.operands import FLOAT32
 from tinygrad_lite.autograd.tensor import Tensor, convert, is_leaf
 from tinygrad_lite.errors import ShapeError
@@ -146,12 +146,8 @@ class Module:
     def summary(self, *example: Any) -> Summary:
         """A printable table of the layers, their output shapes for an example input, and their parameter counts."""
         outputs: dict[int, Any] = {}
-        token = recorded_outputs.set(outputs)
-        try:
-            with no_grad(), in_mode(self.modules(), training=False):
-                self(*example)
-        finally:
-            recorded_outputs.reset(token)
+        with set_mode(recorded_outputs, outputs), no_grad(), in_mode(self.modules(), training=False):
+            self(*example)
         return Summary.of(self, outputs)
 
     def _set_frozen(self, frozen: bool) -> Self:

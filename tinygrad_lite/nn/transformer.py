@@ -22,7 +22,7 @@ from tinygrad_lite.ops.arithmetic import select
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import affine
 from tinygrad_lite.ops.quiet import quietly
-from tinygrad_lite.ops.shapes import with_rank
+from tinygrad_lite.ops.shapes import broadcasts_to, with_rank
 
 
 def attention(q: Value, k: Value, v: Value, mask: Value = None, causal: bool = False) -> Any:
@@ -56,7 +56,7 @@ def _attention_weights(q: Any, k: Any, v: Any, masks: list[Tensor], causal: bool
         q, k, nan_terms = _finite_part(q), _finite_part(k), [*nan_terms, _nan_if_nonfinite(q), _nan_if_nonfinite(k).mT]
     scores = sum(nan_terms, (q @ k.mT) * (1 / math.sqrt(q.shape[-1])))
     for mask in masks:
-        if not _broadcasts(mask.shape, scores.shape):
+        if not broadcasts_to(mask.shape, scores.shape):
             raise ShapeError(f"a mask of shape {mask.shape} does not fit attention scores of shape {scores.shape}.")
         unmasked = _unmasked(mask)
         if mask.dtype != bool:
@@ -101,11 +101,6 @@ def _sanitize_masked_keys(inputs: list[Any], masks: list[Any]) -> list[Any]:
     unmasked = with_rank(functools.reduce(operator.and_, map(_unmasked, masks)), 3).any(axis=(-3, -2))
     sanitized = {id(each): _zero_masked_nonfinite(each, unmasked) for each in inputs[1:]}
     return [sanitized.get(id(each), each) for each in inputs]
-
-
-def _broadcasts(shape: Shape, target: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(extent in (1, wanted) for extent, wanted in pairs)
 
 
 class MultiheadAttention(Module):

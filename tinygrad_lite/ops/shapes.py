@@ -158,6 +158,12 @@ def shape_only(shape: Shape) -> Any:
     return _broadcast(np.False_, shape)
 
 
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    """Whether an array of `shape` can be broadcast to `target`."""
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(extent in (1, wanted) for extent, wanted in pairs)
+
+
 def with_rank(a: Value, rank: int) -> Value:
     """`a` with leading axes of length 1 added until it has at least `rank`."""
     a = as_array(a)

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Shape, Value
-from tinygrad_lite.ops.shapes import as_shape
+from tinygrad_lite.ops.shapes import as_shape, broadcasts_to
 from tinygrad_lite.state import Cell, active_tracer, peek, read, store, write
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15  # 2⁶⁴ divided by the golden ratio.
@@ -86,8 +86,7 @@ def checked_size(size: Any, shape: Shape) -> Shape:
     wanted = shape if size is None else as_shape(size)
     if min(wanted, default=0) < 0:
         raise ValueError(f"A size cannot be negative, but got {size}")
-    pairs = zip(reversed(shape), reversed(wanted), strict=False)
-    if len(shape) > len(wanted) or any(own not in (1, extent) for own, extent in pairs):
+    if not broadcasts_to(shape, wanted):
         raise ShapeError(f"Parameters of shape {shape} do not fit size={size}")
     return wanted
 

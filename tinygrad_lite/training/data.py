@@ -132,15 +132,15 @@ class ArrayData:
         if weights is not None and (len(self._weights) > 1 or weights.size != len(weights) or weights.min() < 0):
             raise ValueError("sample_weight must be one array, with one number of at least 0 for each row.")
         if class_weights is not None:
-            by_class = class_weights.of(self.targets, self._example, self._rows)
+            by_class = class_weights.of(self.targets, self.example, self._rows)
             self._set_weights(by_class if weights is None else (by_class.T * weights.ravel()).T)
         elif weights is not None:
             self._set_weights(weights.ravel())
         return self
 
-    def _example(self) -> Any:
-        """The inputs of a small batch."""
-        chunk = self.last(2)
+    def example(self, rows: int = 2) -> Any:
+        """The inputs of the last `rows` rows, as one batch."""
+        chunk = self.last(rows)
         return trees.unflatten(chunk.structure, [stack[0] for stack in chunk.stacks])[0]
 
     def _set_weights(self, weights: Array | None) -> None:
