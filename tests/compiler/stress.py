@@ -10,6 +10,8 @@ import numpy as np
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.steps import walk
+from tinygrad_lite.compiler.parallel import partitioner
+from tinygrad_lite.compiler.parallel.costs import shard_counts
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.jit import executable
@@ -23,11 +25,17 @@ def tune(monkeypatch, **constants):
         monkeypatch.setitem(vars(TUNING), name, value)
 
 
+def _first_plan(default, sharded, work, target):
+    """Parallel regions wherever they are possible, though the cost model would find few of them worthwhile."""
+    return next(filter(None, map(sharded, shard_counts(work, target.cores))), default)
+
+
 def treat_as_large(monkeypatch, cores=2):
     """Shard, pack, interleave and add up in blocks at any size."""
     monkeypatch.setattr(pipeline, "_programs", type(pipeline._programs)())
     processor = target.host()._replace(cores=cores)
     monkeypatch.setattr(target, "host", lambda: processor)
+    monkeypatch.setattr(partitioner, "_quickest", _first_plan)
     tune(monkeypatch, prefetched_operand_bytes=0, prefetched_table_bytes=0, gathers_per_table_row=0)
     tune(monkeypatch, panel_cache_bytes=16, panel_reuse=2, smallest_transposed=4)
     tune(monkeypatch, interleave_cycles=0, interleave_latency=8)

@@ -187,6 +187,17 @@ def test_nested_loops_and_branches_get_parallel_regions(cores, rows, width, monk
     assert nesting(sharded) >= {(While, If), (While,) if rows > 2 else (While, Loop)}
 
 
+def test_a_kernel_is_sharded_under_forty_branches(monkeypatch):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=(600, 64)), rng.normal(size=(64, 64)), np.zeros((600, 64)), np.array(True)]
+    x, weight, y, condition = (dense(each.shape, each.dtype, slot=slot) for slot, each in enumerate(arrays))
+    steps = [times_weight(600, 64, x, weight, y)]
+    for _ in range(40):
+        steps = [If(steps, condition)]
+    assert nesting(run(steps, arrays, 3, monkeypatch)) == {(If,) * 40}
+    np.testing.assert_allclose(arrays[2], arrays[0] @ arrays[1], atol=1e-12)
+
+
 @pytest.mark.parametrize("cores", [2, 5])
 def test_a_reduction_is_split_in_each_iteration_of_a_loop(cores, monkeypatch):
     arrays = [np.random.default_rng(0).normal(size=(3, 4000, 16)), np.zeros((3, 16, 16))]

@@ -1,4 +1,4 @@
-"""The compiler's heuristic constants. Any values give correct programs; these were measured to give quick ones."""
+"""The compiler's heuristic constants. They decide a program's speed and rounding, and never what it computes."""
 
 from dataclasses import dataclass
 

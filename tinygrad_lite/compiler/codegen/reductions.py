@@ -86,11 +86,9 @@ class Reducer:
             return {}
         length, ahead = kernel.reduced[0], {}
         for access in accesses_of(kernel.terms):
-            is_large = (
-                footprint(access, kernel.extents) * access.buffer.dtype.itemsize >= TUNING.prefetched_operand_bytes
-            )
+            size = footprint(access, kernel.extents) * access.buffer.dtype.itemsize
             has_consecutive_rows = access.strides[self.row :] == (length, 0, 1)
-            if is_large and has_consecutive_rows:
+            if size >= TUNING.prefetched_operand_bytes and has_consecutive_rows:
                 sweep = Access(access.buffer, height * length, (*access.strides[:-1], height))
                 ahead[sweep] = self.builder.offset(cursor[access], access.buffer.dtype, sweep.offset)
         return ahead
