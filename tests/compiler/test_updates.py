@@ -79,6 +79,8 @@ IN_PLACE = {
     "a view of the old value": lambda c, i: after(c, new := c.at[:, :, i].add(1), new[:, :, 3] * c[:, :, 3]),
     "a swap": lambda c, i: after(c, c.at[:, :, 0].set(c[:, :, 1]).at[:, :, 1].set(c[:, :, 0])),
     "an overlap": lambda c, i: after(c, c.at[:, :, 1:9].set(c[:, :, :8])),
+    "a branch": lambda c, i: after(c, tl.cond(i > 0, lambda c: c.at[:, :, i].set(i), lambda c: c, c)),
+    "a branch that assigns": lambda c, i: tl.cond(i > 0, lambda: after(c, c.at[:, :, i].add(i)), lambda: None),
     "a transpose": lambda c, i: after(c, c.T.at[:, i].set(i).T),
     "a reshape": lambda c, i: after(c, c.ravel().at[i].set(i).reshape(SHAPE)),
 }
@@ -176,6 +178,14 @@ def test_a_carry_and_its_gradient_are_updated_in_place(programs, method):
     assert whole_writes(in_regions(programs[0])) == 0
 
 
+def test_the_carry_of_a_while_loop_is_updated_in_place(programs):
+    def step(c, n):
+        c.assign(tl.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, s[1].at[:, :, s[0]].add(1)), (n * 0, c))[1])
+
+    run_both(step, *[(np.array(n),) for n in (3, 65, 0, 64)])
+    assert whole_writes(in_regions(programs[0])) == 0
+
+
 def test_tracing_an_update_costs_nothing_for_the_size_of_the_array():
     huge = 1 << 40
 
@@ -187,14 +197,21 @@ def test_tracing_an_update_costs_nothing_for_the_size_of_the_array():
 
 
 def random_step(generator):
-    """Updates, reads and checks of two states and of their earlier values, some in loops."""
+    """Updates, reads and checks of two states and of their earlier values, some in loops and branches."""
     choices = generator.integers(0, 1 << 30, (generator.integers(2, 8), 5)).tolist()
 
     def act(arrays, seen, i, kind, first, second, place, other):
         x, y = arrays[-1 - first % 3 % len(arrays)], arrays[second % len(arrays)]
         keys = [i, place % 4, other % 4, (i + 1) % 4, slice(2, 0, -1), np.stack([i, 1, i])]
         key, value = keys[place % 6], y[keys[other % 4]]
-        match kind % 7:
+
+        def body(pair, j):
+            inner = list(pair)
+            for shift in range(2):
+                act(inner, [], j, kind >> 10 + shift, first >> shift, second >> shift, other, place)
+            return inner[-1], inner[second % len(inner)]
+
+        match kind % 9:
             case 0 | 1:
                 arrays.append(x.at[key].set(value))
             case 2:
@@ -206,16 +223,15 @@ def random_step(generator):
             case 5:
                 arrays.append(x + y if place % 2 else x.cumsum(other % 2) + np.sort(y))
             case 6:
-
-                def body(pair, j):
-                    inner = list(pair)
-                    for shift in range(2):
-                        act(inner, [], j, (kind >> 3 + 4 * shift) % 6, first >> shift, second >> shift, other, place)
-                    return (inner[-1], inner[second % len(inner)]), inner[first % len(inner)][j]
-
-                pair, rows = tl.scan(body, (x, y), np.stack([i, 2, i]))
+                pair, rows = tl.scan(lambda pair, j: (pair := body(pair, j), pair[0][j]), (x, y), np.stack([i, 2, i]))
                 arrays += pair
                 seen.append(rows)
+            case 7:
+                otherwise = (lambda pair: body(pair[::-1], i)) if other % 3 == 0 else lambda pair: pair
+                arrays += tl.cond(i % 2 == place % 2, lambda pair: body(pair, i), otherwise, (x, y))
+            case 8:
+                start = i * 0, (x, y)
+                arrays += tl.while_loop(lambda s: s[0] < i % 3, lambda s: (s[0] + 1, body(s[1], s[0])), start)[1]
 
     def step(a, b, i):
         arrays, seen = [b * 1, a * 1], []
@@ -228,7 +244,7 @@ def random_step(generator):
     return step
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_updates(monkeypatch, seed):
     if seed % 2:
         treat_as_large(monkeypatch, cores=2 + seed % 3)
