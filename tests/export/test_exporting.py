@@ -71,7 +71,7 @@ REFUSED = {
 @pytest.mark.parametrize("message", REFUSED)
 def test_what_a_file_cannot_repeat_is_refused_with_its_line(path, message):
     model = Function(REFUSED[message])
-    with pytest.raises(tl.TraceError, match=rf"{message}.*\n  at .*test_exporting.py"):
+    with pytest.raises(tl.TraceError, match=rf"(?s){message}.*\n  at .*test_exporting.py"):
         tl.export_onnx(path, model, X)
     assert model.training and COUNT.item() == 0 and not path.exists()
 

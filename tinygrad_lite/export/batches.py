@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tinygrad_lite.errors import TraceError
 from tinygrad_lite.export.merging import merge
-from tinygrad_lite.export.terms import Term, apply, checked, inputs_first
+from tinygrad_lite.export.terms import Term, apply, checked, inputs_first, placed
 from tinygrad_lite.export.tracing import Example, graph_at
 from tinygrad_lite.nn.module import Module
 
@@ -69,7 +69,7 @@ def _with_batch_limit(graph: Term, limit: int) -> Term:
     excess = apply("Div", apply("Shape", graph.inputs[0], end=1), limit + 1)
     message = f"This file takes at most {limit} rows. Run it in batches, or export it with a larger example"
     ends = [
-        replace(end, inputs=(checked(end.inputs[0], excess, message),)) if end.operator == "Output" else end
+        replace(end, inputs=(checked(end.inputs[0], excess, message),), depth=None) if end.operator == "Output" else end
         for end in graph.inputs
     ]
-    return apply("Graph", *ends)
+    return placed(apply("Graph", *ends), 0)

@@ -20,6 +20,7 @@ class Term:
 
     A "Graph" lists its "Input" and "Output" terms, and a "Result" picks one of an operator's several results.
     Whatever may change with the batch size is a "Constant" among the inputs, and never an attribute.
+    `depth` counts the subgraphs around the term, and is None until `placed` sets it.
     """
 
     operator: str
@@ -28,6 +29,7 @@ class Term:
     shape: tuple[Extent, ...] | None = None
     dtype: DType | None = None
     line: Line | None = None
+    depth: int | None = None
 
     @property
     def size(self) -> int:
@@ -60,6 +62,14 @@ def checked(x: Term, offenders: Term, message: str) -> Term:
 def result(operation: Term, place: int) -> Term:
     """One of the results of an operator that has several."""
     return apply("Result", operation, place=place)
+
+
+def placed(term: Term, depth: int | None) -> Term:
+    """Give a depth to a new term and to the new terms that it is made from."""
+    if term.depth is None:
+        for new in inputs_first(term, lambda user: [each for each in user.inputs if each.depth is None]):
+            new.depth = depth
+    return term
 
 
 def inputs_first[Item](root: Item, inputs_of: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:

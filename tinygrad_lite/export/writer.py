@@ -1,6 +1,5 @@
 """Names the terms of a graph and turns them into an ONNX model. Only this file imports `onnx`."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from tinygrad_lite.export.terms import Term, inputs_first
 
 # Pinned, because onnx's defaults are its newest, which runtimes do not read yet.
 OPSET, IR_VERSION = 18, 8
+_NOT_NODES = "Graph", "Input", "Constant", "Result"
 
 
 def to_model(graph: Term, name: str) -> onnx.ModelProto:
@@ -30,12 +30,11 @@ def to_model(graph: Term, name: str) -> onnx.ModelProto:
 class _Writer:
     def __init__(self, terms: Sequence[Term]) -> None:
         self.names = _names(terms)
-        self._members = _members(terms)
 
     def graph(self, graph: Term, name: str) -> onnx.GraphProto:
         inputs = [self._declaration(term) for term in graph.inputs if term.operator == "Input"]
         outputs = [self._declaration(term) for term in graph.inputs if term.operator == "Output"]
-        return helper.make_graph(list(map(self._node, self._members[graph])), name, inputs, outputs)
+        return helper.make_graph(list(map(self._node, _nodes(graph))), name, inputs, outputs)
 
     def _declaration(self, term: Term) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(self.names[term], _attribute(term.dtype), term.shape)
@@ -69,15 +68,8 @@ def _names(terms: Sequence[Term]) -> dict[Term, str]:
     return names
 
 
-def _members(terms: Sequence[Term]) -> dict[Term, list[Term]]:
-    """The nodes of each graph. A loop's body has what depends on its inputs, and reads the rest from outside."""
-    bodies = [term for term in terms[:-1] if term.operator == "Graph"]
-    body_of = {end: body for body in bodies for end in body.inputs}
-    members = defaultdict(list)
-    for term in terms:
-        body = next((body_of[each] for each in (term, *term.inputs) if each in body_of), None)
-        if body is not None and term.operator != "Graph":
-            body_of[term] = body
-        if term.operator not in ("Graph", "Input", "Constant", "Result"):
-            members[body or terms[-1]].append(term)
-    return members
+def _nodes(graph: Term) -> list[Term]:
+    """The terms that are a graph's own nodes, in order. It reads those of a lower depth from the graphs around it."""
+    depth = graph.depth or 0
+    inside = inputs_first(graph, lambda term: [each for each in term.inputs if (each.depth or 0) >= depth])
+    return [term for term in inside if term.depth == depth and term.operator not in _NOT_NODES]
