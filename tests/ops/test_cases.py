@@ -86,12 +86,10 @@ def test_every_derivative_rule_and_every_numpy_function_has_a_case(monkeypatch):
         label = f"{getattr(function, '__self__', 'np')}.{function.__name__}"
         monkeypatch.setitem(OVERRIDES, function, watched(override, function, label))
     for name, primitive in PRIMITIVES.items():
-        rules = [
-            rule and watched(rule, (name, n), f"{name}, operand {n}") for n, rule in enumerate(primitive.derivatives)
-        ]
-        monkeypatch.setattr(primitive, "derivatives", rules)
-        if primitive.joint_derivative is not None:
-            monkeypatch.setattr(primitive, "joint_derivative", watched(primitive.joint_derivative, name, name))
+        rules = [rule and watched(rule, (name, n), f"{name}, operand {n}") for n, rule in enumerate(primitive.vjps)]
+        monkeypatch.setattr(primitive, "vjps", rules)
+        if primitive.joint_vjp is not None:
+            monkeypatch.setattr(primitive, "joint_vjp", watched(primitive.joint_vjp, name, name))
 
     for case in CASES:
         differentiate_twice(case)

@@ -37,8 +37,8 @@ def custom_gradient(function: Callable[..., tuple[Any, Backward]]) -> Callable[.
     """
     name = getattr(function, "__name__", type(function).__name__)
     label = f"custom {name}"
-    gradient = Primitive(f"{label} backward", _backward, joint_derivative=_no_higher_derivative, listed=False)
-    primitive = Primitive(label, _forward, joint_derivative=functools.partial(_vjp, gradient), listed=False)
+    gradient = Primitive(f"{label} backward", _backward, joint_vjp=_no_higher_derivative, listed=False)
+    primitive = Primitive(label, _forward, joint_vjp=functools.partial(_vjp, gradient), listed=False)
 
     @functools.wraps(function)
     def operation(*inputs: Any, **options: Any) -> Any:

@@ -66,12 +66,12 @@ def propagate(
         if lift is not None:
             result, operands = lift(result, node), list(map(lift, operands, parents))
         primitive: Primitive = node.primitive  # type: ignore[assignment]  # Leaves are never queued.
-        arguments, options, joint = (gradient, result, *operands), node.options, primitive.joint_derivative
+        arguments, options, joint = (gradient, result, *operands), node.options, primitive.joint_vjp
         if not discards:
             discards = primitive in DISCARDING
         elif primitive in CLEARERS:
             arguments = CLEARERS[primitive](*arguments, **options)
-        rules = primitive.derivatives if joint is None else joint(*arguments, **options)
+        rules = primitive.vjps if joint is None else joint(*arguments, **options)
         for parent, operand, rule in zip(parents, operands, rules):  # noqa: B905  # The last operands may have none.
             if parent is None or rule is None or (within is not None and parent not in within):
                 continue

@@ -164,9 +164,9 @@ def _used(node: Node, place: int, mask: Value, result: Value, operands: list[Val
     primitive: Any = node.primitive
     if primitive in _ROUTING:
         arguments = mask.astype(np.float32), result, *operands
-        if primitive.joint_derivative is not None:
-            return primitive.joint_derivative(*arguments, **node.options)[place] != 0
-        share = primitive.derivatives[place](*arguments, **node.options)
+        if primitive.joint_vjp is not None:
+            return primitive.joint_vjp(*arguments, **node.options)[place] != 0
+        share = primitive.vjps[place](*arguments, **node.options)
         return (share.assemble([share], operands[place].shape) if type(share) is DeferredGradient else share) != 0
     if primitive in _SELECTING:
         return mask & (operands[0] if place == 1 else ~operands[0])

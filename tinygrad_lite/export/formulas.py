@@ -6,10 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tinygrad_lite.export.operators import by_primitive
+from tinygrad_lite.ops import arithmetic, exponentials, logic, rounding, scans, sorting, trigonometry
 from tinygrad_lite.ops.indexing import gather
-from tinygrad_lite.ops.primitive import Value
+from tinygrad_lite.ops.primitive import Primitive, Value
 from tinygrad_lite.ops.scans import accumulate
+
+type Formulas = dict[Primitive, Callable[..., Value]]
 
 
 def _log1p(x: Value) -> Value:
@@ -56,40 +58,38 @@ def _searchsorted(ordered: Value, values: Value, side: str) -> Value:
     return ((ordered <= values) | np.isnan(values)).sum(axis=-1)
 
 
-_FORMULAS: dict[str, Callable[..., Value]] = {
-    "square": lambda x: x * x,
-    "reciprocal": lambda x: 1 / x,
-    "cbrt": lambda x: np.sign(x) * abs(x) ** (1 / 3),
-    "expm1": lambda x: np.tanh(x / 2) * (np.exp(x) + 1),  # exp(x) - 1 would cancel near zero.
-    "log1p": _log1p,
-    "exp2": lambda x: 2**x,
-    "log2": lambda x: np.log(x) / math.log(2),
-    "log10": lambda x: np.log(x) / math.log(10),
-    "logaddexp": _logaddexp,
-    "logaddexp2": lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
-    "not_equal": lambda a, b: ~(a == b),
-    "isnan": lambda x: x != x,
-    "isinf": lambda x: abs(x) == np.inf,
-    "isfinite": lambda x: abs(x) < np.inf,
-    "signbit": lambda x: (x < 0) | (1 / x < 0),
-    "copysign": lambda a, b: abs(a) * (1 - 2 * np.signbit(b).astype(a.dtype)),
-    "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, np.maximum(np.sign(x), 0)),
-    "trunc": lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
-    "left_shift": lambda a, b: functools.reduce(np.multiply, _shift_factors(b), a),
-    "right_shift": lambda a, b: functools.reduce(np.floor_divide, _shift_factors(b), a),
-    "hypot": _hypot,
-    "arctan2": _arctan2,
-    "cumprod": lambda x, axis: accumulate(np.multiply, x, axis),
-    "searchsorted": _searchsorted,
+_FORMULAS: Formulas = {
+    arithmetic.square: lambda x: x * x,
+    arithmetic.reciprocal: lambda x: 1 / x,
+    arithmetic.cbrt: lambda x: np.sign(x) * abs(x) ** (1 / 3),
+    exponentials.expm1: lambda x: np.tanh(x / 2) * (np.exp(x) + 1),  # exp(x) - 1 would cancel near zero.
+    exponentials.log1p: _log1p,
+    exponentials.exp2: lambda x: 2**x,
+    exponentials.log2: lambda x: np.log(x) / math.log(2),
+    exponentials.log10: lambda x: np.log(x) / math.log(10),
+    exponentials.logaddexp: _logaddexp,
+    exponentials.logaddexp2: lambda a, b: _logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    logic.not_equal: lambda a, b: ~(a == b),
+    logic.isnan: lambda x: x != x,
+    logic.isinf: lambda x: abs(x) == np.inf,
+    logic.isfinite: lambda x: abs(x) < np.inf,
+    logic.signbit: lambda x: (x < 0) | (1 / x < 0),
+    rounding.copysign: lambda a, b: abs(a) * (1 - 2 * np.signbit(b).astype(a.dtype)),
+    rounding.heaviside: lambda x, at_zero: np.where(x == 0, at_zero, np.maximum(np.sign(x), 0)),
+    rounding.trunc: lambda x: np.where(x < 0, np.ceil(x), np.floor(x)),
+    logic.left_shift: lambda a, b: functools.reduce(np.multiply, _shift_factors(b), a),
+    logic.right_shift: lambda a, b: functools.reduce(np.floor_divide, _shift_factors(b), a),
+    trigonometry.hypot: _hypot,
+    trigonometry.arctan2: _arctan2,
+    scans.cumprod_p: lambda x, axis: accumulate(np.multiply, x, axis),
+    sorting.searchsorted_p: _searchsorted,
 }
-_FOR_FLOATS: dict[str, Callable[..., Value]] = {
-    "remainder": lambda a, b: _divmod(a, b)[1],
-    "floor_divide": lambda a, b: _divmod(a, b)[0],
+FORMULAS_FOR_FLOATS: Formulas = _FORMULAS | {
+    rounding.remainder: lambda a, b: _divmod(a, b)[1],
+    rounding.floor_divide: lambda a, b: _divmod(a, b)[0],
 }
-_FOR_INTEGERS: dict[str, Callable[..., Value]] = {
-    "fmod": lambda a, b: np.sign(a) * (abs(a) % abs(b)),
-    "floor": lambda x: x,
-    "ceil": lambda x: x,
+FORMULAS_FOR_INTEGERS: Formulas = _FORMULAS | {
+    rounding.fmod: lambda a, b: np.sign(a) * (abs(a) % abs(b)),
+    rounding.floor: lambda x: x,
+    rounding.ceil: lambda x: x,
 }
-FORMULAS_FOR_FLOATS = by_primitive(_FORMULAS | _FOR_FLOATS)
-FORMULAS_FOR_INTEGERS = by_primitive(_FORMULAS | _FOR_INTEGERS)

@@ -1,7 +1,6 @@
 """The ONNX operators for each primitive. A rule is called as `rule(node, *terms of its operands, **options)`.
 
-Rules branch on options and dtypes but not on extents, so that they give the same operators at every batch size. The
-tables are keyed by the primitive itself, since a user's may share the name of one of ours.
+Rules branch on options and dtypes but not on extents, so that they give the same operators at every batch size.
 """
 
 import functools
@@ -13,33 +12,75 @@ import numpy as np
 
 from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.export.terms import Term, apply, checked, constant, reshape, result
+from tinygrad_lite.ops import (
+    activations,
+    arithmetic,
+    checks,
+    convolution,
+    exponentials,
+    gathers,
+    indexing,
+    linalg,
+    logic,
+    products,
+    reductions,
+    rounding,
+    scans,
+    shapes,
+    sorting,
+    special,
+    trigonometry,
+    updates,
+)
 from tinygrad_lite.ops.convolution import Padding
 from tinygrad_lite.ops.indexing import Key, index_shape
-from tinygrad_lite.ops.primitive import PRIMITIVES, Primitive, Shape
+from tinygrad_lite.ops.primitive import Primitive, Shape
 from tinygrad_lite.ops.shapes import shape_only
 
 type Rule = Callable[..., Term]
 CONSTANT = Primitive("constant", lambda value: value, listed=False)
 _FAR, _EXACT = np.iinfo(np.int64).max, 2**53
 
+# Sigmoid is left to its definition, since runtimes lose all its digits in the lower tail.
 _RENAMED = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "remainder": "Mod",
-    "negative": "Neg",
-    "absolute": "Abs",
-    "maximum": "Max",
-    "minimum": "Min",
-    "rint": "Round",
-    "less_equal": "LessOrEqual",
-    "greater_equal": "GreaterOrEqual",
-    "matmul": "MatMul",
-    **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
-    **{name: name.title() for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "log", "sqrt", "erf")},
-    **{name: name.title() for name in ("sign", "floor", "ceil", "equal", "less", "greater", "where", "det")},
-    "relu": "Relu",  # Sigmoid is left to its definition, since runtimes lose all its digits in the lower tail.
+    activations.relu_p: "Relu",
+    arithmetic.absolute: "Abs",
+    arithmetic.add: "Add",
+    arithmetic.divide: "Div",
+    arithmetic.maximum: "Max",
+    arithmetic.minimum: "Min",
+    arithmetic.multiply: "Mul",
+    arithmetic.negative: "Neg",
+    arithmetic.select: "Where",
+    arithmetic.sqrt: "Sqrt",
+    arithmetic.subtract: "Sub",
+    exponentials.exp: "Exp",
+    exponentials.log: "Log",
+    exponentials.tanh: "Tanh",
+    linalg.det_p: "Det",
+    logic.equal: "Equal",
+    logic.greater: "Greater",
+    logic.greater_equal: "GreaterOrEqual",
+    logic.less: "Less",
+    logic.less_equal: "LessOrEqual",
+    products.matmul_p: "MatMul",
+    rounding.ceil: "Ceil",
+    rounding.floor: "Floor",
+    rounding.remainder: "Mod",
+    rounding.rint: "Round",
+    rounding.sign: "Sign",
+    special.erf_p: "Erf",
+    trigonometry.arccos: "Acos",
+    trigonometry.arccosh: "Acosh",
+    trigonometry.arcsin: "Asin",
+    trigonometry.arcsinh: "Asinh",
+    trigonometry.arctan: "Atan",
+    trigonometry.arctanh: "Atanh",
+    trigonometry.cos: "Cos",
+    trigonometry.cosh: "Cosh",
+    trigonometry.sin: "Sin",
+    trigonometry.sinh: "Sinh",
+    trigonometry.tan: "Tan",
 }
 
 
@@ -222,48 +263,39 @@ def _convolution(node: Node, x: Term, kernel: Term, stride: Shape, dilation: Sha
     return reshape(convolved, node.shape)
 
 
-def by_primitive[Entry](table: dict[str, Entry]) -> dict[Primitive, Entry]:
-    """A table that names the library's primitives, keyed by those primitives."""
-    return {PRIMITIVES[name]: entry for name, entry in table.items()}
-
-
 # Rules for primitives that compute with their operands, which must therefore be floats or 64-bit integers.
-_ARITHMETIC: dict[str, Rule] = {
-    **{name: _renamed(operator) for name, operator in _RENAMED.items()},
-    "fmod": lambda node, a, b: apply("Mod", a, b, fmod=1),
-    "floor_divide": _floor_divide,
-    "power": _power,
-    "sum": _sum,
-    "max": _extreme("Max"),
-    "min": _extreme("Min"),
-    "prod": lambda node, x: _unless_rounded(node, apply("ReduceProd", x, [-1], keepdims=0)),
-    "cumsum": lambda node, x, axis: apply("CumSum", x, axis),
-    "argsort": _argsort,
-    "embed": _embed,
-    "scatter_add": _scatter_add,
-    "update_set": _update_set,
-    "update_add": _update_add,
-    "correlation": _convolution,
-    "valid_correlation": _convolution,
+ARITHMETIC: dict[Primitive, Rule] = {
+    **{primitive: _renamed(operator) for primitive, operator in _RENAMED.items()},
+    rounding.fmod: lambda node, a, b: apply("Mod", a, b, fmod=1),
+    rounding.floor_divide: _floor_divide,
+    arithmetic.power: _power,
+    reductions.sum_p: _sum,
+    reductions.max_p: _extreme("Max"),
+    reductions.min_p: _extreme("Min"),
+    scans.prod_p: lambda node, x: _unless_rounded(node, apply("ReduceProd", x, [-1], keepdims=0)),
+    scans.cumsum_p: lambda node, x, axis: apply("CumSum", x, axis),
+    sorting.argsort_p: _argsort,
+    indexing.slice_scatter: _embed,
+    indexing.scatter_add: _scatter_add,
+    updates.update_set: _update_set,
+    updates.update_add: _update_add,
+    convolution.correlation: _convolution,
+    convolution.valid_correlation: _convolution,
 }
-_OTHERS: dict[str, Rule] = {
-    "cast": lambda node, x, dtype: apply("Cast", x, to=node.dtype),
-    "bitwise_and": _bitwise("And"),
-    "bitwise_or": _bitwise("Or"),
-    "bitwise_xor": _bitwise("Xor"),
-    "invert": _bitwise("Not"),
-    "reshape": lambda node, x, shape: reshape(x, node.shape),
-    "transpose": _transpose,
-    "broadcast_to": lambda node, x, shape: apply("Expand", x, node.shape),
-    "slice": lambda node, x, key: _sliced(x, node.operands[0].shape, key),
-    "windows": _windows,
-    "concatenate": lambda node, *parts, axis: apply("Concat", *parts, axis=axis),
-    "gather": lambda node, x, *indices: _gathered(x, indices, index_shape(node.operands[1:])),
-    "require": _require,
-}
-ARITHMETIC = by_primitive(_ARITHMETIC)
 RULES: dict[Primitive, Rule] = {
     **ARITHMETIC,
-    **by_primitive(_OTHERS),
     CONSTANT: lambda node, value: constant(value),
+    arithmetic.cast: lambda node, x, dtype: apply("Cast", x, to=node.dtype),
+    logic.bitwise_and: _bitwise("And"),
+    logic.bitwise_or: _bitwise("Or"),
+    logic.bitwise_xor: _bitwise("Xor"),
+    logic.invert: _bitwise("Not"),
+    shapes.reshape_p: lambda node, x, shape: reshape(x, node.shape),
+    shapes.transpose_p: _transpose,
+    shapes.broadcast_p: lambda node, x, shape: apply("Expand", x, node.shape),
+    indexing.slice_p: lambda node, x, key: _sliced(x, node.operands[0].shape, key),
+    gathers.windows: _windows,
+    shapes.concatenate_p: lambda node, *parts, axis: apply("Concat", *parts, axis=axis),
+    indexing.gather: lambda node, x, *indices: _gathered(x, indices, index_shape(node.operands[1:])),
+    checks.require_p: _require,
 }

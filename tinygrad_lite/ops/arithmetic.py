@@ -51,7 +51,7 @@ select: Primitive = Primitive(
 )
 # `select` as users call it. The branch not taken may hold NaN, so the VJPs of the matmuls that feed it must mask that
 # out: see `autograd.discarding`.
-discard = Primitive("where", np.where, *select.derivatives, definition=select, listed=False)
+discard = Primitive("where", np.where, *select.vjps, definition=select, listed=False)
 cast = Primitive("cast", lambda x, dtype: x.astype(dtype), lambda g, y, x, dtype: g, kind="elementwise")
 # The identity, with no derivative.
 stop_gradient = Primitive("stop_gradient", lambda x: x, definition=lambda x: x)

@@ -88,7 +88,7 @@ gather = Primitive(
 )
 # Zeros of the given shape, with each value added at its key.
 slice_scatter = Primitive(
-    "embed", _slice_scatter, joint_derivative=lambda g, y, *values, keys, shape: [g[key] for key in keys]
+    "embed", _slice_scatter, joint_vjp=lambda g, y, *values, keys, shape: [g[key] for key in keys]
 )
 scatter_add = Primitive("scatter_add", _scatter_add, lambda g, y, values, *indices, shape: gather(g, *indices))
 

@@ -54,7 +54,7 @@ def _pinv_vjp(g: Value, p: Value, a: Value, cutoff: Value) -> Value:
     return columns - a @ (p @ columns) + rows - rows @ p @ a - p.mT @ (g @ p.mT)
 
 
-solve_p: Primitive = Primitive("solve", np.linalg.solve, joint_derivative=_solve_vjp)
+solve_p: Primitive = Primitive("solve", np.linalg.solve, joint_vjp=_solve_vjp)
 inv_p = Primitive("inv", np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT)
 pinv_p = Primitive("pinv", np.linalg.pinv, _pinv_vjp)
 cofactors: Primitive = Primitive("cofactors", _cofactors, _cofactors_vjp)

@@ -72,7 +72,5 @@ def _assemble(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
 
 
 gate = Primitive("gate", _gate, _gate_vjp, definition=_gate)
-lstm_cell_state = Primitive("lstm_cell_state", _cell_state, joint_derivative=_cell_state_vjp, definition=_cell_state)
-lstm_hidden_state = Primitive(
-    "lstm_hidden_state", _hidden_state, joint_derivative=_hidden_state_vjp, definition=_hidden_state
-)
+lstm_cell_state = Primitive("lstm_cell_state", _cell_state, joint_vjp=_cell_state_vjp, definition=_cell_state)
+lstm_hidden_state = Primitive("lstm_hidden_state", _hidden_state, joint_vjp=_hidden_state_vjp, definition=_hidden_state)

@@ -51,30 +51,30 @@ class Primitive:
     Arrays are passed by position and everything else by keyword. There is one derivative for each operand that has
     one, called as `derivative(g, y, *operands, **options)` with the result `y` and its gradient `g`. It is written in
     pure NumPy (no mutation, no branch on values), so it runs on arrays, Tensors and symbolic arrays alike, and it
-    leaves broadcasting and dtypes to the engine. A `joint_derivative` returns the gradients of all operands at once.
+    leaves broadcasting and dtypes to the engine. A `joint_vjp` returns the gradients of all operands at once.
 
     `kind` tells the compiler what it needs to know of `forward`: that it is "elementwise", or only makes a "view".
     A `definition` is the same function in terms of other primitives, which the compiler then uses instead.
     The `name` is only for messages: the compiler's rules belong to the primitive itself.
     """
 
-    __slots__ = ("definition", "derivatives", "differentiable", "forward", "joint_derivative", "kind", "name")
+    __slots__ = ("definition", "differentiable", "forward", "joint_vjp", "kind", "name", "vjps")
 
     def __init__(
         self,
         name: str,
         forward: Callable[..., Value],
         *derivatives: Callable[..., Value] | None,
-        joint_derivative: Callable[..., Sequence[Value]] | None = None,
+        joint_vjp: Callable[..., Sequence[Value]] | None = None,
         kind: Literal["elementwise", "view", "other"] = "other",
         definition: Callable[..., Value] | None = None,
         listed: bool = True,
     ) -> None:
         self.name = name
         self.forward = forward
-        self.derivatives = derivatives
-        self.joint_derivative = joint_derivative
-        self.differentiable = bool(derivatives or joint_derivative)
+        self.vjps = derivatives
+        self.joint_vjp = joint_vjp
+        self.differentiable = bool(derivatives or joint_vjp)
         self.kind = kind
         self.definition = definition
         if listed:

@@ -49,9 +49,7 @@ transpose_p: Primitive = Primitive(
     kind="view",
 )
 broadcast_p = Primitive("broadcast_to", _broadcast, lambda g, y, x, shape: g, kind="view")
-concatenate_p = Primitive(
-    "concatenate", lambda *arrays, axis: np.concatenate(arrays, axis), joint_derivative=_concatenate_vjp
-)
+concatenate_p = Primitive("concatenate", lambda *arrays, axis: np.concatenate(arrays, axis), joint_vjp=_concatenate_vjp)
 
 
 def as_shape(shape: Any) -> Shape:

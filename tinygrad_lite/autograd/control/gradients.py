@@ -217,7 +217,7 @@ def _after_discarding(*values: Value, body: _Body) -> tuple[Value, ...]:
 
 # Their nodes are made by `run_region`, so they are never called. A region that may not run discards its operands.
 _region_p, _discarding_region_p = [
-    Primitive("region", id, joint_derivative=lambda *values, body: body.vjp(*values), listed=False) for _ in range(2)
+    Primitive("region", id, joint_vjp=lambda *values, body: body.vjp(*values), listed=False) for _ in range(2)
 ]
 CLEARERS[_region_p] = CLEARERS[_discarding_region_p] = _after_discarding
 DISCARDING.add(_discarding_region_p)

@@ -6,6 +6,8 @@ import numpy as np
 
 from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.compiler.tuning import TUNING
+from tinygrad_lite.ops.arithmetic import cast, select
+from tinygrad_lite.ops.primitive import OVERRIDES
 
 # The operations that call the C library, a lane at a time, and their names there.
 LIBRARY = {
@@ -26,6 +28,8 @@ KINDS = {
     "invert": "ib",
 }
 OPERATIONS = "cast", "where", *KINDS
+# The operation for each primitive that has one. All but two are named after the ufunc that the primitive implements.
+OPCODES = {cast: "cast", select: "where"} | {OVERRIDES[getattr(np, name)]: name for name in KINDS}
 
 
 def is_native(name: str, operands: Sequence[DType], result: DType, size: int) -> bool:

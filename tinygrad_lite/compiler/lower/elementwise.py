@@ -6,8 +6,9 @@ from tinygrad_lite.compiler.ir.buffers import Access
 from tinygrad_lite.compiler.ir.graph import LITERAL, Node
 from tinygrad_lite.compiler.ir.kernels import Instruction, accesses_of, literal, map_accesses, reduction
 from tinygrad_lite.compiler.ir.layouts import dense_like
+from tinygrad_lite.compiler.ir.operations import OPCODES
 from tinygrad_lite.compiler.lower.builder import StepBuilder
-from tinygrad_lite.compiler.lower.inlining import OPCODES, REDUCTIONS
+from tinygrad_lite.compiler.lower.inlining import REDUCTIONS
 
 
 def lower_elementwise(builder: StepBuilder, node: Node, inlined: Sequence[Node]) -> Access:

@@ -5,14 +5,11 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from tinygrad_lite.compiler.ir.graph import Graph, Node
-from tinygrad_lite.compiler.ir.operations import OPERATIONS, is_native
+from tinygrad_lite.compiler.ir.operations import OPCODES, is_native
 from tinygrad_lite.compiler.tuning import TUNING
-from tinygrad_lite.ops.primitive import PRIMITIVES
 from tinygrad_lite.ops.reductions import max_p, min_p, sum_p
 
 REDUCTIONS = {sum_p: "add", max_p: "maximum", min_p: "minimum"}
-# The instruction for each elementwise primitive that has one.
-OPCODES = {PRIMITIVES[name]: name for name in OPERATIONS}
 _QUICK = {"add", "subtract", "multiply", "negative", "where", "equal", "not_equal", "less", "greater", "absolute"}
 
 
