@@ -170,3 +170,16 @@ def test_a_long_sum_over_the_steps_does_not_drift():
 def test_misuse(arguments, error, words):
     with pytest.raises(error, match=words):
         tl.scan(*arguments)
+
+
+def test_a_long_python_loop_gets_one_warning_that_names_scan():
+    @tl.jit
+    def total(xs):
+        result = 0
+        for n in range(1500):
+            result = result + xs[n] * n
+        return result
+
+    with pytest.warns(RuntimeWarning, match=r"(?s)tl\.scan.*xs\[n\] \* n") as caught:
+        assert [total(np.ones(size, np.int64)) for size in (1500, 1501)] == [sum(range(1500))] * 2
+    assert len(caught) == 1

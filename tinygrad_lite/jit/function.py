@@ -58,6 +58,7 @@ class Compiled[**Parameters, Returned]:
         self._versions: dict[Hashable, list[Executable]] = {}
         self._tensors_are_state = False
         self._complaint = ""  # Why traces do not last, once that has been said.
+        self._has_warned_of_loop = False
         self._tape_capacities: dict[Hashable, int] = {}
         self._lock = threading.RLock()
         self._latest = _NOTHING_YET
@@ -137,11 +138,15 @@ class Compiled[**Parameters, Returned]:
         from tinygrad_lite.compiler.trace.recorder import Recorder  # noqa: PLC0415
         from tinygrad_lite.jit.executable import Executable  # noqa: PLC0415
         from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
+        from tinygrad_lite.jit.unrolling import long_loop_advice  # noqa: PLC0415
 
         recorder = functools.partial(Recorder, self._tape_capacities)
         traced = checked_trace(self._function, call, self._tensors_are_state, recorder, self._is_streamed)
         if traced is None:
             return None
+        if not self._has_warned_of_loop and (advice := long_loop_advice(traced[0].graph, traced[1].line_counts)):
+            self._has_warned_of_loop = True
+            warnings.warn(advice, RuntimeWarning, skip_file_prefixes=_OURS)
         executable, earlier = Executable(*traced, len(call.inputs), self._is_streamed), self._versions.pop(call.key, [])
         reusable = [each for each in earlier if each.is_reusable]
         self._versions[call.key] = [executable, *reusable][:KEPT_STATES]

@@ -7,6 +7,7 @@ import operator
 import pickle
 import random
 import types
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
@@ -45,6 +46,7 @@ class Guard:
     def __init__(self) -> None:
         self.tensors: list[Tensor] = []
         self.line: Line | None = None  # The user's line that is being traced.
+        self.line_counts: Counter[Line] = Counter()  # How often each of the user's lines has run.
         self.package: str | None = None  # The installed package that this line has called into, if any.
         self.opaque: Watch | None = None  # The first value that was used but cannot be watched.
         self.change: Watch | None = None  # A value that differed when the trace ended.

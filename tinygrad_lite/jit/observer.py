@@ -99,6 +99,7 @@ class Observer:
                 self.guard.package = self.guard.package or str(frame.f_globals.get("__name__")).partition(".")[0]
             elif frame.f_code.co_filename != "<string>" or not self.guard.line:  # `dataclass` writes such code.
                 self.guard.line, self.guard.package = Line(frame.f_code.co_filename, number), None
+                self.guard.line_counts[self.guard.line] += 1
             for access in self._lines.get(id(frame.f_code), {}).get(number, ()):
                 self._follow(frame, access)
 
