@@ -18,6 +18,20 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _build(structure, iter(leaves))
 
 
+def leaves_like(structure: Structure, tree: Any) -> list[Any] | None:
+    """The leaves of a tree that has this structure, in its order, however dicts order their keys. Else None."""
+    leaves, found = flatten(tree)
+    if found == structure:
+        return leaves
+    if found is None or structure is None or found[0] is not structure[0] or len(found[2]) != len(structure[2]):
+        return None
+    if set(found[1]) != set(structure[1]):
+        return None
+    children = [tree[key] for key in structure[1]] if found[0] is dict else tree
+    parts = list(map(leaves_like, structure[2], children))
+    return None if None in parts else [leaf for part in parts for leaf in part or ()]
+
+
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """A tree of the same structure with `function` applied to each leaf."""
     leaves, structure = flatten(tree)

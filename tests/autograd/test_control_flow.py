@@ -216,6 +216,28 @@ def test_the_other_branch_leaves_no_trace(wrap):
         function(np.float64(2), np.array(7))
 
 
+@BOTH_WAYS
+def test_a_constant_index_is_checked_only_in_the_branch_that_runs(wrap):
+    slope = wrap(tl.grad(lambda x: tl.cond(x[0] > 0, lambda: x[5], lambda: x[1] ** 2)))
+    assert_same(slope(np.array([-1.0, 3.0])), np.array([0.0, 6.0]))
+    with pytest.raises(IndexError, match="index 5"):
+        slope(np.array([1.0, 3.0]))
+
+
+@BOTH_WAYS
+def test_a_body_may_change_the_dict_that_it_is_given_and_order_its_keys_freely(wrap):
+    def double(pair):
+        pair["a"] = 2 * pair["a"]
+        return pair
+
+    def function(x):
+        pair = tl.cond(x > 0, double, lambda pair: {"b": pair["a"], "a": pair["b"]}, {"a": x, "b": 5.0})
+        pair = repeat(1, lambda pair: {"b": pair["b"] + 1, "a": pair["a"]}, pair)
+        return tl.scan(lambda pair, _: ({"b": pair["b"], "a": pair["a"] + 1}, None), pair, length=2)[0]
+
+    assert list(map(wrap(function), (1.0, -1.0))) == [{"a": 4, "b": 6}, {"a": 7, "b": 0}]
+
+
 def test_nan_that_only_the_other_branch_uses_reaches_no_gradient():
     def loss(w, x):
         h = x @ w

@@ -10,8 +10,9 @@ from tinygrad_lite.autograd.control import leaves
 from tinygrad_lite.autograd.control.gradients import run_region
 from tinygrad_lite.autograd.logits import LOST
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
-from tinygrad_lite.errors import TraceError, user_line
+from tinygrad_lite.errors import RangeError, TraceError, user_line
 from tinygrad_lite.ops.arithmetic import select
+from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Operand, Value, as_number
 from tinygrad_lite.state import Trips
 
@@ -27,14 +28,21 @@ def cond(pred: Value, true_fun: Callable[..., Any], false_fun: Callable[..., Any
     """
     if not callable(true_fun) or not callable(false_fun):
         raise TypeError("cond takes two functions: tl.cond(pred, lambda: a, lambda: b). For values, use np.where.")
-    predicate, operands = leaves.as_predicate(pred, "The predicate of cond"), leaves.map_values(_operand, operands)
+    predicate = leaves.as_predicate(pred, "The predicate of cond")
     if type(predicate) is bool:
-        return leaves.map_values(leaves.as_leaf, (true_fun if predicate else false_fun)(*operands))
-    (first, structure), (second, other_structure) = [
-        trees.flatten(_branch(is_taken, function, operands))
-        for is_taken, function in ((predicate, true_fun), (~predicate, false_fun))
-    ]
-    if structure != other_structure:
+        return _call(true_fun if predicate else false_fun, operands)
+    results = []
+    for is_taken, function in (predicate, true_fun), (~predicate, false_fun):
+        try:
+            results.append(_branch(is_taken, function, operands))
+        except (IndexError, RangeError) as error:  # A constant is out of range, which matters only if the branch runs.
+            require(is_taken, ~is_taken, str(error).replace("{", "{{").replace("}", "}}"), type(error))
+            if function is false_fun and not results:
+                raise
+    if len(results) == 1:
+        return results[0]
+    first, structure = trees.flatten(results[0])
+    if (second := trees.leaves_like(structure, results[1])) is None:
         raise TraceError(f"The branches of cond must return results that are nested alike.\n  at {user_line()}")
     return trees.unflatten(structure, [_merged(predicate, *pair) for pair in zip(first, second, strict=True)])
 
@@ -49,6 +57,10 @@ def run_if(predicate: Value, action: Callable[[], object]) -> None:
     run_region(step, None, None, Trips("cond", predicate), is_pure=True)
 
 
+def _call(function: Callable[..., Any], operands: tuple[Any, ...]) -> Any:
+    return leaves.map_values(leaves.as_leaf, function(*leaves.map_values(_operand, operands)))
+
+
 def _operand(value: Any) -> Any:
     is_array = isinstance(value, (np.ndarray, np.generic, Operand)) and not getattr(value, "weak", False)
     return as_tensor(value) if is_array else value
@@ -58,7 +70,7 @@ def _branch(is_taken: Value, function: Callable[..., Any], operands: tuple[Any, 
     """The result of a function, which is undefined unless it `is_taken`."""
 
     def step(carry: None, x: None) -> tuple[None, Any]:
-        return None, leaves.with_logits_as_leaves(leaves.map_values(leaves.as_leaf, function(*operands)))
+        return None, leaves.with_logits_as_leaves(_call(function, operands))
 
     if (result := run_region(step, None, None, Trips("cond", is_taken))) is None:
         raise TraceError(f"cond was given a traced value outside the function that is traced.\n  at {user_line()}")

@@ -60,8 +60,7 @@ def _checked(f: Step, structure: trees.Structure) -> Step:
         result = f(carry, x)
         if not isinstance(result, (tuple, list)) or len(result) != 2:
             raise TypeError("The function given to scan must return a pair, (carry, y). Either may be None.")
-        following, new_structure = trees.flatten(result[0])
-        if new_structure != structure:
+        if (following := trees.leaves_like(structure, result[0])) is None:
             raise TypeError("The carry that scan's function returns must be nested as init is, in the same types.")
         return trees.unflatten(structure, map(_carried, following)), map_values(as_tensor, result[1])
 

@@ -33,8 +33,7 @@ def while_loop(cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], i
         return leaves.as_predicate(cond_fun(trees.unflatten(structure, carry)), "The condition of while_loop")
 
     def advance(carry: list[Value]) -> list[Value]:
-        following, new_structure = trees.flatten(body_fun(trees.unflatten(structure, carry)))
-        if new_structure != structure:
+        if (following := trees.leaves_like(structure, body_fun(trees.unflatten(structure, carry)))) is None:
             raise TypeError("The carry that while_loop's body returns must be nested as init is, in the same types.")
         return list(map(_carried, following))
 
