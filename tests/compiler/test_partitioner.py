@@ -13,10 +13,10 @@ from tinygrad_lite import nn
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.cores import sharding
 from tinygrad_lite.compiler.ir.buffers import Slot, dense
+from tinygrad_lite.compiler.ir.graph import Graph
 from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, copy, fill, literal, matmul
 from tinygrad_lite.compiler.ir.steps import If, Loop, Parallel, Region, While, walk
 from tinygrad_lite.compiler.ir.target import host
-from tinygrad_lite.compiler.parallel.partitioner import partition
 from tinygrad_lite.compiler.parallel.regions import RegionBuilder
 from tinygrad_lite.compiler.parallel.shards import shard
 from tinygrad_lite.compiler.runtime.executor import Executor
@@ -51,6 +51,12 @@ def test_sharded_training_equals_eager_training(cores, name, compiled_steps):
     assert any(isinstance(step, Parallel) for step in compiled_steps())
 
 
+def planned(steps, target, monkeypatch):
+    """Puts handwritten steps through the passes that follow fusion."""
+    monkeypatch.setattr(pipeline, "fuse", lambda _: steps)
+    return pipeline.run_passes(Graph([], [], [], {}), target)[0]
+
+
 def busiest_core(steps, cores):
     """The cycles of the core that has the most to do."""
 
@@ -66,12 +72,12 @@ def busiest_core(steps, cores):
 
 @pytest.mark.parametrize("rows", [1024, 960, 1021])
 @pytest.mark.parametrize("cores", CORES[:16])
-def test_work_is_balanced_whether_or_not_the_cores_divide_the_extents(cores, rows):
+def test_work_is_balanced_whether_or_not_the_cores_divide_the_extents(cores, rows, monkeypatch):
     x, hidden, y = (dense((rows, 512), FLOAT, slot=slot) for slot in (0, None, 1))
     weight, gradient = (dense((512, 512), FLOAT, slot=slot) for slot in (2, 3))
     forward = [times_weight(rows, 512, x, weight, hidden), times_weight(rows, 512, hidden, weight, y)]
     backward = matmul((512, 512), (rows,), x.with_strides((1, 0, 512)), hidden.with_strides((0, 1, 512)), gradient)
-    steps = partition([*forward, backward], host()._replace(cores=cores))
+    steps = planned([*forward, backward], host()._replace(cores=cores), monkeypatch).steps
     assert busiest_core(steps, 1) / busiest_core(steps, cores) > 0.75 * cores
 
 
@@ -131,14 +137,13 @@ def scalar_update(counter, operation, number, result):
 def run(steps, arrays, cores, monkeypatch):
     """Runs steps on an array for each slot, and returns them as they were sharded."""
     target = host()._replace(cores=cores)
-    sharded, slots = partition(steps, target), [Slot(each.shape, each.dtype, "C") for each in arrays]
-    monkeypatch.setattr(pipeline, "arrange", lambda *_: (sharded, slots))
-    executor = Executor(pipeline._compiled(None, target, 0))
+    plan, slots = planned(steps, target, monkeypatch), [Slot(each.shape, each.dtype, "C") for each in arrays]
+    executor = Executor(pipeline.generate_code(plan, slots, target))
     for slot, array in enumerate(arrays):
         executor.bind(slot, array)
     with on_threads(3):
         executor.once()
-    return sharded
+    return plan.steps
 
 
 def nesting(steps):

@@ -8,12 +8,13 @@ import tinygrad_lite as tl
 from tinygrad_lite import losses, nn, optim
 from tinygrad_lite.compiler.codegen import native
 from tinygrad_lite.compiler.codegen.driver import driver_source
+from tinygrad_lite.compiler.ir.printer import Printer
 from tinygrad_lite.compiler.ir.steps import HostCall
 from tinygrad_lite.compiler.ir.target import Target, host
 from tinygrad_lite.compiler.lower.control import lower
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.passes.fusion import fuse
-from tinygrad_lite.compiler.pipeline import arrange, compile_graph
+from tinygrad_lite.compiler.pipeline import compile_graph, run_passes
 from tinygrad_lite.compiler.trace.recorder import Recorder
 
 
@@ -32,12 +33,45 @@ def test_repeats_dead_code_and_identities_leave_the_graph():
         np.log(x)
         return (np.exp(x) * 1 + np.exp(x)).reshape(6).reshape(2, 3).astype(np.float32)
 
-    assert str(graph_of(wasteful, (2, 3))).splitlines() == [
+    assert Printer().text(graph_of(wasteful, (2, 3))).splitlines() == [
         "v0: float32[2, 3] = input(order=C, number=0, is_sizable=False)",
         "v1: float32[2, 3] = exp(v0)",
         "v2: float32[2, 3] = add(v1, v1)",
         "return v2",
     ]
+
+
+def test_each_stage_can_be_printed_and_no_state_changes():
+    total = tl.Tensor(np.zeros(4, np.float32))
+
+    @tl.jit
+    def add_rows(xs):
+        total.assign(tl.scan(lambda total, x: (total + x, None), total, xs, reverse=True)[0])
+
+    stages = add_rows.stages(np.ones((3, 4), np.float32))
+    assert stages["graph"].splitlines()[2:] == [
+        "scan(length=3, reverse=True):",
+        "  v2: float32[4] = carry(v1)",
+        "  v3: float32[4] = row(v0)",
+        "  v4: float32[4] = add(v2, v3)",
+        "  next v2 = v4",
+        "v5: float32[4] = final(v2)",
+        "update v1 = v5",
+        "return",
+    ]
+    loop = [
+        "repeat 3 times:",
+        "  kernel(i0 < 4):",
+        "    %0: float32 = load t0[i0]",
+        "    %1: float32 = load slot0[8 - 4*iteration + i0]",
+        "    %2: float32 = add %0, %1",
+        "    store %2, t0[i0]",
+    ]
+    assert "\n".join(loop) in stages["fuse"]
+    assert "kernel(i0 < 1, i1 < 4); tile 1 x 4 along:" in stages["tile"]
+    assert "t0: float32[4], at byte 0" in stages["plan_memory"]
+    assert "fadd" in stages["llvm"]
+    assert not total.numpy().any()
 
 
 def test_graphs_that_differ_only_in_a_setting_share_a_program():
@@ -114,7 +148,7 @@ def test_identical_kernels_are_compiled_once():
 )
 def test_valid_code_is_emitted_for_other_systems(processor):
     graph = graph_of(lambda x, w: tl.log_softmax(np.tanh(x @ w.T)).T[[0, 2]], (13, 37), (21, 37))
-    kernels = [step for step in arrange(graph, processor)[0] if not isinstance(step, HostCall)]
+    kernels = [step for step in run_passes(graph, processor)[0].steps if not isinstance(step, HostCall)]
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     for source in (native.kernel_source(kernels, processor), driver_source(processor)):
@@ -127,6 +161,6 @@ def test_valid_code_is_emitted_for_other_systems(processor):
 @pytest.mark.skipif(not host().is_x86, reason="It asks for x86-64 code.")
 def test_a_large_stack_frame_is_probed_on_windows():
     windows = Target("x86_64-pc-windows-msvc", "skylake-avx512", "+avx512f")
-    steps, _ = arrange(graph_of(lambda a, b: a @ b, (64, 64), (64, 64)), windows)
+    steps = run_passes(graph_of(lambda a, b: a @ b, (64, 64), (64, 64)), windows)[0].steps
     source = native.kernel_source([steps[-1]._replace(rows=24, columns=64)], windows)  # Its sums take 6 KB or more.
     assert "__chkstk" in native.target_machine(windows).emit_assembly(llvm.parse_assembly(source))

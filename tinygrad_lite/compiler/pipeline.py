@@ -1,24 +1,62 @@
 """The passes, in order: from a graph to a program of machine code."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from tinygrad_lite.compiler.codegen import native
 from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.buffers import Slot
 from tinygrad_lite.compiler.ir.graph import Graph
-from tinygrad_lite.compiler.ir.steps import PrefixScan, Step, walk
+from tinygrad_lite.compiler.ir.printer import Printer
+from tinygrad_lite.compiler.ir.steps import MemoryPlan, PrefixScan, Stage, Step, walk
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.lower.control import lower
 from tinygrad_lite.compiler.parallel.partitioner import partition
+from tinygrad_lite.compiler.parallel.privatization import privatize
+from tinygrad_lite.compiler.parallel.reductions import split_long_sums
+from tinygrad_lite.compiler.parallel.worksharing import workshare
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.passes.fusion import fuse
 from tinygrad_lite.compiler.passes.in_place import update_in_place
+from tinygrad_lite.compiler.passes.scheduling import tile_all
 from tinygrad_lite.compiler.runtime.program import Program
 from tinygrad_lite.compiler.tuning import TUNING
 
+# It is shown the name of each pass, and the IR after it.
+type Observer = Callable[[str, Stage], None]
+
+# These see every program that is compiled. The tests add the verifier.
+observers: list[Observer] = []
 _programs: OrderedDict[Hashable, Program] = OrderedDict()
+
+
+def run_passes(graph: Graph, processor: Target, streamed: int = 0, *more: Observer) -> tuple[MemoryPlan, list[Slot]]:
+    """Every pass before code generation. Returns the steps with their memory, and the arrays that they take."""
+
+    def after[IR: Stage](name: str, ir: IR) -> IR:
+        for observe in (*observers, *more):
+            observe(name, ir)
+        return ir
+
+    steps, slots = lower(after("graph", graph), processor, streamed)
+    steps = after("lower", steps)
+    # Before fusion, which would hide the copies within other kernels.
+    steps = after("update_in_place", update_in_place(steps))
+    # Before sharding and tiling, which weigh the cost of whole kernels.
+    steps = after("fuse", fuse(steps))
+    # Threads that take whole batches need no parallel regions.
+    steps = after("partition", partition(steps, processor, has_independent_batches=streamed > 0 and not graph.updates))
+    # Once all regions are known, since every use of a buffer must be sharded alike.
+    steps = after("privatize", privatize(steps))
+    # After sharding, which may have made a sum short enough.
+    steps = after("split_long_sums", split_long_sums(steps, processor))
+    # Tiles and packed operands are sized for the final shapes of the kernels.
+    tiled = after("tile", tile_all(steps, processor))
+    # Tiles are the units that threads share.
+    tiled = after("workshare", workshare(tiled, processor))
+    # Last, since passes add buffers and reorder steps.
+    return after("plan_memory", MemoryPlan(tiled, *memory.plan(tiled))), slots
 
 
 def compile_graph(graph: Graph, streamed: int = 0) -> Program:
@@ -26,25 +64,27 @@ def compile_graph(graph: Graph, streamed: int = 0) -> Program:
     key = graph.signature, target.host(), streamed
     with native.lock:
         if key not in _programs:
-            _programs[key] = _compiled(graph, target.host(), streamed)
+            _programs[key] = generate_code(*run_passes(graph, target.host(), streamed), target.host())
             if len(_programs) > TUNING.cached_programs:
                 _programs.popitem(last=False)
         _programs.move_to_end(key)
         return _programs[key]
 
 
-def arrange(graph: Graph, processor: Target, streamed: int = 0) -> tuple[list[Step[Tiled]], list[Slot]]:
-    """Every pass before code generation: the steps of a graph's program, and the arrays that it takes."""
-    steps, slots = lower(graph, processor, streamed)
-    steps = update_in_place(steps)  # Before fusion, which would hide the copies within other kernels.
-    steps = fuse(steps)
-    return partition(steps, processor, has_independent_batches=bool(streamed and not graph.updates)), slots
-
-
-def _compiled(graph: Graph, processor: Target, streamed: int) -> Program:
-    steps, slots = arrange(graph, processor, streamed)
-    offsets, arena_bytes = memory.plan(steps)
-    kernels = [step for step in walk(steps) if isinstance(step, (Tiled, PrefixScan))]
-    kernels += [kernel.prefetch for kernel in kernels if isinstance(kernel, Tiled) and kernel.prefetch]
+def generate_code(plan: MemoryPlan, slots: list[Slot], processor: Target) -> Program:
+    """The program with machine code for each of its kernels."""
+    kernels = _kernels(plan.steps)
     functions = dict(zip(map(id, kernels), native.compile_kernels(kernels, processor), strict=True))
-    return Program(steps, slots, offsets, arena_bytes, functions, native.driver(processor))
+    return Program(plan.steps, slots, plan.offsets, plan.arena_bytes, functions, native.driver(processor))
+
+
+def stage_texts(graph: Graph, streamed: int = 0) -> dict[str, str]:
+    """The text of the IR after each pass, by its name, and last the LLVM IR of the kernels."""
+    texts, printer, processor = dict[str, str](), Printer(), target.host()
+    plan, _ = run_passes(graph, processor, streamed, lambda name, ir: texts.update({name: printer.text(ir)}))
+    return texts | {"llvm": native.kernel_source(_kernels(plan.steps), processor)}
+
+
+def _kernels(steps: list[Step[Tiled]]) -> list[Tiled | PrefixScan]:
+    kernels = [step for step in walk(steps) if isinstance(step, (Tiled, PrefixScan))]
+    return kernels + [kernel.prefetch for kernel in kernels if isinstance(kernel, Tiled) and kernel.prefetch]

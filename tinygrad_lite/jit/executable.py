@@ -12,7 +12,7 @@ from tinygrad_lite.autograd.tensor import Logits, wrap
 from tinygrad_lite.compiler.cores import shard_count
 from tinygrad_lite.compiler.ir.buffers import Slot
 from tinygrad_lite.compiler.passes.memory import ALIGNMENT, allocate
-from tinygrad_lite.compiler.pipeline import compile_graph
+from tinygrad_lite.compiler.pipeline import compile_graph, stage_texts
 from tinygrad_lite.compiler.runtime.executor import Array, Executor
 from tinygrad_lite.compiler.runtime.profile import timed_plan
 from tinygrad_lite.compiler.runtime.threads import get_num_threads
@@ -37,7 +37,8 @@ class Executable:
     def __init__(self, trace: Trace, guard: Guard, argument_count: int, is_streamed: bool) -> None:
         self.trace, self.guard, self._shards = trace, guard, shard_count()
         self.is_reusable = not guard.change and (is_streamed or not guard.opaque)
-        self.program = compile_graph(trace.graph, argument_count * is_streamed)
+        self._streamed = argument_count * is_streamed
+        self.program = compile_graph(trace.graph, self._streamed)
         slots, first_output = self.program.slots, len(trace.graph.inputs)
         self._arguments = range(argument_count)
         self._outputs = range(first_output, len(slots) - len(trace.created) - len(trace.optional))
@@ -121,6 +122,10 @@ class Executable:
         for slot in self._outputs:
             self._bind_new(slot)
         return timed_plan(self._run)
+
+    def stages(self) -> dict[str, str]:
+        """The program as text, after each pass."""
+        return stage_texts(self.trace.graph, self._streamed)
 
     def _stage(self) -> list[Any]:
         """For each small argument and result, by slot, an array that stays bound and is copied to or from."""

@@ -89,6 +89,14 @@ class Compiled[**Parameters, Returned]:
                 self._grow_tape(overflow, executable.guard)
             return self.plan(*arguments, **options)
 
+    def stages(self, *arguments: Parameters.args, **options: Parameters.kwargs) -> dict[str, str]:
+        """The program for these arguments as text, after each stage from "graph" to "llvm". No state changes."""
+        with self._lock:
+            executable, _ = self._prepare(arguments, options)
+            if executable.guard.change:
+                executable.guard.undo()
+            return executable.stages()
+
     def forget(self) -> None:
         """Trace again at the next call. Machine code is kept, and reused if the graph is the same."""
         self._versions.clear()

@@ -6,14 +6,17 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
-from tinygrad_lite.compiler.ir.graph import Node
+from tinygrad_lite.compiler.ir.graph import Graph, Node
 from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.tiled import Tiled
 
 type Step[Work: (Kernel, Tiled) = Kernel] = Work | PrefixScan | HostCall | Region[Work]
+type AnySteps = list[Step] | list[Step[Tiled]]
+# A program between two passes.
+type Stage = Graph | AnySteps | MemoryPlan
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,19 @@ class Parallel[Work: (Kernel, Tiled) = Kernel](Region[Work]):
 
     def __str__(self) -> str:
         return f"parallel in {self.shards} shards"
+
+
+class MemoryPlan(NamedTuple):
+    """Steps, and the offset in the arena of each copy of their temporary buffers, in bytes."""
+
+    steps: list[Step[Tiled]]
+    offsets: dict[Buffer, list[int]]
+    arena_bytes: int
+
+
+def buffers_of(steps: AnySteps) -> list[Buffer]:
+    """The buffers that some steps use, each once."""
+    return list(dict.fromkeys(buffer for step in steps for buffer in step.reads + step.writes))
 
 
 def walk[Work: (Kernel, Tiled)](steps: Sequence[Step[Work]]) -> Iterator[Step[Work]]:

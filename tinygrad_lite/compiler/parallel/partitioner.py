@@ -17,20 +17,13 @@ from collections.abc import Callable
 from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.steps import Loop, Region, Step
 from tinygrad_lite.compiler.ir.target import Target
-from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.parallel import costs, regions
-from tinygrad_lite.compiler.parallel.privatization import privatize
-from tinygrad_lite.compiler.parallel.reductions import split_long_sums
-from tinygrad_lite.compiler.parallel.worksharing import workshare
-from tinygrad_lite.compiler.passes.scheduling import tile_all
 from tinygrad_lite.compiler.tuning import TUNING
 
 
-def partition(steps: list[Step], target: Target, *, has_independent_batches: bool = False) -> list[Step[Tiled]]:
-    """The steps, sharded and tiled. Tiles are sized for a region's shards, and are in turn the units of worksharing."""
-    if target.cores > 1 and not has_independent_batches:
-        steps = privatize(_with_regions(steps, target))
-    return workshare(tile_all(split_long_sums(steps, target), target), target)
+def partition(steps: list[Step], target: Target, *, has_independent_batches: bool = False) -> list[Step]:
+    """The steps with parallel regions, if there are cores for them and whole batches would not serve better."""
+    return steps if target.cores == 1 or has_independent_batches else _with_regions(steps, target)
 
 
 def _with_regions(steps: list[Step], target: Target) -> list[Step]:
