@@ -80,6 +80,7 @@ IN_PLACE = {
     "a swap": lambda c, i: after(c, c.at[:, :, 0].set(c[:, :, 1]).at[:, :, 1].set(c[:, :, 0])),
     "an overlap": lambda c, i: after(c, c.at[:, :, 1:9].set(c[:, :, :8])),
     "a branch": lambda c, i: after(c, tl.cond(i > 0, lambda c: c.at[:, :, i].set(i), lambda c: c, c)),
+    "both branches": lambda c, i: after(c, tl.cond(i > 1, lambda: c.at[:, :, i].set(i), lambda: c.at[:, :, 0].add(i))),
     "a branch that assigns": lambda c, i: tl.cond(i > 0, lambda: after(c, c.at[:, :, i].add(i)), lambda: None),
     "a transpose": lambda c, i: after(c, c.T.at[:, i].set(i).T),
     "a reshape": lambda c, i: after(c, c.ravel().at[i].set(i).reshape(SHAPE)),

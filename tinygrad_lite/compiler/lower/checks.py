@@ -10,6 +10,9 @@ from tinygrad_lite.compiler.lower.builder import StepBuilder
 def lower_require(builder: StepBuilder, node: Node, x: Node, valid: Node, **options: object) -> Access:
     """The result is `x` itself, where it lies."""
     operands, passed = (builder.place(x), builder.place(valid)), dense((), valid.dtype)
-    builder.run(reduction("minimum", (), valid.shape, [Instruction("load", valid.dtype, (), operands[1])], passed))
+    if valid.size == 1:
+        passed = operands[1].with_strides(())
+    else:
+        builder.run(reduction("minimum", (), valid.shape, [Instruction("load", valid.dtype, (), operands[1])], passed))
     builder.steps.append(HostCall(node, operands, passed=passed))
     return operands[0]

@@ -6,6 +6,7 @@ This is what puts a bias and an activation, or an optimizer's whole update, into
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import TypeGuard
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.kernels import WRITES, Axis, Instruction, Kernel, needed_for
@@ -44,7 +45,9 @@ def fuse(steps: list[Step]) -> list[Step]:
 
 
 def _merged(steps: list[Step]) -> list[Step]:
-    steps = [step.with_body(_merged(step.body)) if isinstance(step, Region) else step for step in steps]
+    steps = [
+        step.with_body(_with_scalars_merged(_merged(step.body))) if isinstance(step, Region) else step for step in steps
+    ]
     homes: dict[int, _Group] = {}
     for number, (step, earlier) in enumerate(zip(steps, dependencies(steps), strict=True)):
         group = _Group(step, [number], 1 << number)
@@ -56,6 +59,24 @@ def _merged(steps: list[Step]) -> list[Step]:
                 _absorb(group, producer, merged)
         homes |= dict.fromkeys(group.numbers, group)
     return _schedule(set(homes.values()))
+
+
+def _with_scalars_merged(steps: list[Step]) -> list[Step]:
+    """Horizontal fusion of adjacent kernels on scalars, such as a loop's counters, which cost less than their calls."""
+
+    def is_scalar(step: Step) -> TypeGuard[Kernel]:
+        if not isinstance(step, Kernel) or step.shape or step.reduction:
+            return False
+        return all(each.computed_offset is None and not each.may_collide for each in step.body)
+
+    merged = steps[:1]
+    for step in steps[1:]:
+        if is_scalar(last := merged[-1]) and is_scalar(step) and len(last.body + step.body) <= TUNING.longest_fused:
+            keeps_subnormals = last.keeps_subnormals or step.keeps_subnormals
+            merged[-1] = Kernel((), _joined(last.body, step.body), keeps_subnormals=keeps_subnormals)
+        else:
+            merged.append(step)
+    return merged
 
 
 def dependencies(steps: list[Step]) -> list[set[int]]:

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.graph import FINAL, LITERAL, ROW, STACK, TOTAL, YIELD, Cond, DType, Node, Scan, walk
+from tinygrad_lite.compiler.ir.graph import LITERAL, ROW, STACK, TOTAL, DType, Node, Scan
 from tinygrad_lite.compiler.ir.operations import is_native
 from tinygrad_lite.compiler.trace import gathers
+from tinygrad_lite.compiler.trace.branches import select_as_carry
 from tinygrad_lite.compiler.trace.sorting import rank_sort
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.compiler.trace.updates import add_as_updates
@@ -167,28 +168,13 @@ def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
     return x.recorder.handle(scan.result(TOTAL, value.node))
 
 
-def _select(predicate: Symbolic, a: Symbolic, b: Symbolic) -> Value:
-    """A choice between a branch's result and an earlier value becomes a carry, which can be updated in place."""
-    recorder = predicate.recorder
-    for taken, other in ((b, a), (a, b)):
-        branch = taken.node.operands[0].region if taken.node.primitive is YIELD else None
-        if not isinstance(branch, Cond) or branch.parent is not recorder.region or a.shape != b.shape:
-            continue
-        scope, condition = recorder.body_of(branch.parent), predicate if taken is a else ~predicate
-        if branch.predicate is condition.node and other.node not in walk(scope[scope.index(branch) :]):
-            carry = branch.carry(other.node)
-            branch.carries[carry] = taken.node.operands[0]
-            return recorder.handle(branch.result(FINAL, carry))
-    return None
-
-
 _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
     cast: _cast,
     add: add_as_updates,
     reciprocal: lambda x: 1 / x if x.dtype.kind == "f" else None,
     argsort_p: rank_sort,
     prod_p: _prod,
-    select: _select,
+    select: select_as_carry,
     multiply: _multiply,
     maximum: _maximum,
     square: lambda x: x * x,
