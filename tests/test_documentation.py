@@ -61,3 +61,14 @@ def test_a_session_on_a_page_runs_as_shown(page):
 def test_docstrings(name):
     failed, attempted = doctest.testmod(importlib.import_module(name))
     assert attempted and not failed
+
+
+def test_the_architecture_page_shows_the_real_ir():
+    page, printed = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), []
+    namespace = {}
+    for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", page):
+        if language == "python":
+            exec(block, namespace)
+        elif language == "ir":
+            printed.append(any(block.strip() in text for text in namespace["stages"].values()))
+    assert printed == [True] * 4
