@@ -25,3 +25,11 @@ def symbols(count, *shape):
 
 def operators(graph):
     return [node.op_type for node in graph.node]
+
+
+def nodes(graph):
+    """Those of a graph and of its subgraphs."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes(attribute.g)

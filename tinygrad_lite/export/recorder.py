@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.graph import DType, Node
+from tinygrad_lite.compiler.ir.graph import DType, Node, Region
 from tinygrad_lite.compiler.trace.inference import Type
 from tinygrad_lite.compiler.trace.recorder import Array, Recorder
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
+from tinygrad_lite.compiler.trace.tapes import Tape
 from tinygrad_lite.export.formulas import FORMULAS_FOR_FLOATS, FORMULAS_FOR_INTEGERS
 from tinygrad_lite.export.operators import ARITHMETIC, CONSTANT, RULES
 from tinygrad_lite.ops.arithmetic import astype, select
@@ -26,6 +27,10 @@ class ExportRecorder(Recorder):
         # The definition has served to find the type, and is dropped as dead code.
         nodes = tuple([self.symbolic(operand, composed.dtype).node for operand in operands])
         return self.handle(self.node(primitive, nodes, options, composed.shape, composed.dtype))
+
+    def tape(self, loop: Region) -> Tape:
+        """A file's tapes grow as they need, so the capacity only has to be the same at every batch size."""
+        return Tape(None, 2)
 
     def _operation(
         self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any], shape: Shape, dtype: DType

@@ -18,7 +18,8 @@ type Extent = int | str | None
 class Term:
     """An ONNX operator applied to other terms. Four more operators stand for the other parts of a file.
 
-    A "Graph" lists its "Input" and "Output" terms, and a "Result" picks one of an operator's several results.
+    A "Graph" lists its "Input" and "Output" terms, and then any checks that no output needs. A "Result" picks one of
+    an operator's several results. Subgraphs are the last inputs of their operator.
     Whatever may change with the batch size is a "Constant" among the inputs, and never an attribute.
     `depth` counts the subgraphs around the term, and is None until `placed` sets it.
     """
@@ -62,6 +63,11 @@ def checked(x: Term, offenders: Term, message: str) -> Term:
 def result(operation: Term, place: int) -> Term:
     """One of the results of an operator that has several."""
     return apply("Result", operation, place=place)
+
+
+def output(value: Term, **attributes: Any) -> Term:
+    """An output of a graph."""
+    return Term("Output", (value,), attributes, value.shape, value.dtype, value.line)
 
 
 def placed(term: Term, depth: int | None) -> Term:

@@ -11,6 +11,7 @@ from tinygrad_lite.export.terms import Term, inputs_first
 
 # Pinned, because onnx's defaults are its newest, which runtimes do not read yet.
 OPSET, IR_VERSION = 18, 8
+_SUBGRAPHS = {"Scan": ["body"], "Loop": ["body"], "If": ["then_branch", "else_branch"]}
 _NOT_NODES = "Graph", "Input", "Constant", "Result"
 
 
@@ -45,9 +46,10 @@ class _Writer:
             return helper.make_node("Identity", inputs, [name])
         attributes = {key: _attribute(value) for key, value in term.attributes.items()}
         outputs = [f"{name}/{place}" for place in range(2)] if term.operator == "TopK" else [name]
-        if term.operator == "Scan":
-            attributes["body"] = body = self.graph(term.inputs[-1], inputs.pop())
-            outputs = [f"{name}/{place}" for place in range(len(body.output))]
+        for key, graph in zip(reversed(_SUBGRAPHS.get(term.operator, ())), reversed(term.inputs), strict=False):
+            attributes[key] = self.graph(graph, inputs.pop())
+            count = len(attributes[key].output) - (term.operator == "Loop")  # Its body also returns the condition.
+            outputs = [f"{name}/{place}" for place in range(count)]
         if message := attributes.pop("message", None):  # Runtimes report the name of a node that fails.
             name = f"{name}: {message}"
         return helper.make_node(term.operator, inputs, outputs, name, **attributes)

@@ -29,6 +29,7 @@ from tinygrad_lite.compiler.trace import inference, simplify
 from tinygrad_lite.compiler.trace.examples import Examples
 from tinygrad_lite.compiler.trace.number import Number
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
+from tinygrad_lite.compiler.trace.tapes import Tape, tape_for
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import require, require_p
@@ -46,7 +47,7 @@ class Recorder:
     """One trace. Constants become inputs too, so that code is shared between functions that differ only in them."""
 
     def __init__(self, tape_capacities: Mapping[Hashable, int] | None = None) -> None:
-        self.tape_capacities = tape_capacities or {}
+        self._tape_capacities = tape_capacities or {}
         self.inputs: list[Node] = []
         self.constants: dict[Node, Array] = {}
         self.failure: TraceError | None = None  # Kept in case the traced function catches it.
@@ -119,6 +120,10 @@ class Recorder:
     def body_of(self, region: Region | None) -> list[Statement]:
         """The statements of a region, or of the function itself."""
         return self._body if region is None else region.body
+
+    def tape(self, loop: Region) -> Tape:
+        """The tape of a `While` whose body has been traced."""
+        return tape_for(loop, self._tape_capacities)
 
     def refuse(self, reason: str) -> NoReturn:
         """Stop the trace with an error that names the user's line."""

@@ -8,7 +8,6 @@ from tinygrad_lite.compiler.ir.graph import FINAL, ROW, YIELD, Cond, Node, Regio
 from tinygrad_lite.compiler.trace import inference, simplify
 from tinygrad_lite.compiler.trace.recorder import Recorder
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
-from tinygrad_lite.compiler.trace.tapes import tape_for
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import RegionBuilder, Trips
@@ -83,7 +82,7 @@ class _WhileBuilder(_Builder):
     """A loop whose first carry is its condition. It counts its iterations, and stacks values on a tape."""
 
     def close(self, pairs: Sequence[tuple[Value, Value]]) -> list[Value]:
-        tape, count = tape_for(self._region, self._recorder.tape_capacities), self.carry(np.int64(0))
+        tape, count = self._recorder.tape(self._region), self.carry(np.int64(0))
         # On a tape that is full the last row is overwritten. The loop that reads the tape refuses to run then.
         self._index = (np.minimum(count, tape.capacity - 1).node,)
         *finals, count = super().close([*pairs, (count, count + 1)])
