@@ -89,7 +89,7 @@ CASES = {
 
 def test_no_primitive_is_left_out():
     covered = {*CASES, *REFUSED, *[ufunc.__name__ for ufunc in UFUNCS]}
-    assert covered == set(PRIMITIVES) - {"eigenvalues"}  # They come only after an eigh, which is refused.
+    assert covered == set(PRIMITIVES)
 
 
 @pytest.mark.parametrize("name", CASES)

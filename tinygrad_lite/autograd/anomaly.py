@@ -129,6 +129,8 @@ def check_result(primitive: Primitive, operands: Sequence[Value], result: Value,
 
 
 def _nonfinite_kind(value: Value) -> str | None:
+    if isinstance(value, dict):  # The cotangents of multiple results.
+        return next(filter(None, map(_nonfinite_kind, value.values())), None)
     array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
     if array.dtype.kind != "f" or np.isfinite(array).all():
         return None

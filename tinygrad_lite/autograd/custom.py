@@ -12,7 +12,7 @@ from tinygrad_lite.autograd.modes import recording
 from tinygrad_lite.autograd.operands import FLOAT32, copy_as_array
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import ShapeError
-from tinygrad_lite.ops.primitive import Operand, Primitive, Value
+from tinygrad_lite.ops.primitive import ArrayType, Operand, Primitive, Value
 from tinygrad_lite.state import active_tracer
 
 type Backward = Callable[[Any], Any]
@@ -37,7 +37,14 @@ def custom_gradient(function: Callable[..., tuple[Any, Backward]]) -> Callable[.
     """
     name = getattr(function, "__name__", type(function).__name__)
     label = f"custom {name}"
-    gradient = Primitive(f"{label} backward", _backward, joint_vjp=_no_higher_derivative, listed=False)
+    gradient = Primitive(
+        f"{label} backward",
+        _backward,
+        joint_vjp=_no_higher_derivative,
+        multiple_results=True,
+        shape_rule=_backward_types,
+        listed=False,
+    )
     primitive = Primitive(label, _forward, joint_vjp=functools.partial(_vjp, gradient), listed=False)
 
     @functools.wraps(function)
@@ -92,8 +99,8 @@ def _forward(*arrays: Value, call: _Call, residuals: _Residuals | None) -> Value
     return value.astype(FLOAT32, copy=False) if call.is_float32 and value.dtype.kind == "f" else value
 
 
-def _backward(g: Value, y: Value, *arrays: Value, call: _Call, residuals: _Residuals | None) -> Value:
-    """The wanted gradients, concatenated because a primitive has one result."""
+def _backward(g: Value, y: Value, *arrays: Value, call: _Call, residuals: _Residuals | None) -> tuple[Value, ...]:
+    """The wanted gradients."""
     gradients, count = (residuals or _recompute_residuals(y, arrays, call)).backward(np.array(g)), call.input_count
     if not isinstance(gradients, tuple) and not (isinstance(gradients, list) and count > 1):
         gradients = (gradients,)
@@ -102,8 +109,11 @@ def _backward(g: Value, y: Value, *arrays: Value, call: _Call, residuals: _Resid
             f"The backward of {call.name} returned {len(gradients)} gradient(s) for {count} input(s). "
             "Return a tuple with one for each, with None for those that need none."
         )
-    pieces = [_checked_gradient(gradients[index], arrays[number], call.name, index) for index, number in call.wanted]
-    return np.concatenate(pieces, axis=None)
+    return tuple([_checked_gradient(gradients[i], arrays[number], call.name, i) for i, number in call.wanted])
+
+
+def _backward_types(g: Value, y: Value, *arrays: Value, call: _Call, residuals: _Residuals | None) -> list[ArrayType]:
+    return [(arrays[number].shape, arrays[number].dtype) for _, number in call.wanted]
 
 
 def _recompute_residuals(y: Value, arrays: Sequence[Value], call: _Call) -> _Residuals:
@@ -136,14 +146,9 @@ def _to_array(data: Any) -> Value:
 def _vjp(
     gradient: Primitive, g: Value, y: Value, *operands: Value, call: _Call, residuals: _Residuals | None
 ) -> list[Value]:
-    flat = gradient(g, y, *operands, call=call, residuals=residuals)
-    cotangents: list[Value] = [None] * len(operands)
-    start = 0
-    for _, number in call.wanted:
-        operand = operands[number]
-        cotangents[number] = flat[start : start + operand.size].reshape(operand.shape)
-        start += operand.size
-    return cotangents
+    numbers = [number for _, number in call.wanted]
+    cotangents = dict(zip(numbers, gradient(g, y, *operands, call=call, residuals=residuals), strict=True))
+    return [cotangents.get(number) for number in range(len(operands))]
 
 
 def _no_higher_derivative(*values: Value, call: _Call, residuals: _Residuals | None) -> NoReturn:

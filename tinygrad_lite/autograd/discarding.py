@@ -1,7 +1,7 @@
 """Keeps a NaN or an infinity in discarded rows out of the gradients of matmuls, convolutions and linear systems.
 
-Their rules cannot use `chain`, in which a gradient of zero wins. So such values are cleared from the operands first.
-That costs a pass over them, which the engine spares until it has come through an op that discards.
+Their VJPs cannot use `chain`, in which a zero cotangent wins over NaN. So such values are replaced in the operands
+first. That costs a pass over them, which the engine skips until it has passed an op that discards values.
 """
 
 import math
@@ -21,7 +21,7 @@ DISCARDING = {arithmetic.discard, indexing.gather, updates.update_set}
 
 @quietly
 def is_known_finite(value: Value) -> bool:
-    """Whether a quick look shows only finite numbers. Traced values cannot be looked at."""
+    """Whether a cheap test shows that all elements are finite. False for a traced value."""
     array = read(value) if isinstance(value, Cell) else value
     if type(array) is not np.ndarray:
         return False
@@ -29,7 +29,7 @@ def is_known_finite(value: Value) -> bool:
     return math.isfinite(flat.dot(flat))
 
 
-def _cleared(x: Value, is_used: Callable[[], Value]) -> Value:
+def _sanitized(x: Value, is_used: Callable[[], Value]) -> Value:
     # Finite values stay even if they are unused, because a higher derivative may depend on them.
     return x if is_known_finite(x) else arithmetic.select(is_used() | np.isfinite(x), x, 0)
 
@@ -39,11 +39,11 @@ def _any(g: Value, *axes: int) -> Value:
 
 
 def _for_matmul(g: Value, y: Value, a: Value, b: Value) -> tuple[Value, ...]:
-    return g, y, _cleared(a, partial(_any, g, -1)), _cleared(b, partial(_any, g, -2))
+    return g, y, _sanitized(a, partial(_any, g, -1)), _sanitized(b, partial(_any, g, -2))
 
 
 def _for_affine(g: Value, y: Value, x: Value, weight: Value, bias: Value) -> tuple[Value, ...]:
-    return g, y, _cleared(x, partial(_any, g, -1)), weight, bias
+    return g, y, _sanitized(x, partial(_any, g, -1)), weight, bias
 
 
 def _for_correlation(g: Value, y: Value, x: Value, kernel: Value, **options: Any) -> tuple[Value, ...]:
@@ -51,19 +51,19 @@ def _for_correlation(g: Value, y: Value, x: Value, kernel: Value, **options: Any
         window = np.ones((1, 1, 1, *kernel.shape[3:]), g.dtype)
         return convolution.input_vjp(_any(g, 1, 2).astype(g.dtype), y, x, window, **options) > 0
 
-    return g, y, _cleared(x, is_used), kernel
+    return g, y, _sanitized(x, is_used), kernel
 
 
 def _for_matrices(g: Value, *values: Value) -> tuple[Value, ...]:
-    def cleared(x: Value) -> Value:
+    def sanitized(x: Value) -> Value:
         is_kept = _any(g, -2, -1) | np.all(np.isfinite(x), (-2, -1), keepdims=True)
         return arithmetic.select(is_kept, x, np.eye(*x.shape[-2:], dtype=x.dtype))
 
-    return g, *[each if is_known_finite(each) else cleared(each) for each in values]
+    return g, *[each if is_known_finite(each) else sanitized(each) for each in values]
 
 
-# From the arguments of a primitive's rules to safe ones.
-CLEARERS: dict[Primitive, Callable[..., tuple[Value, ...]]] = {
+# Each maps the arguments of a primitive's VJPs to ones without such values.
+SANITIZERS: dict[Primitive, Callable[..., tuple[Value, ...]]] = {
     products.matmul_p: _for_matmul,
     products.affine_p: _for_affine,
     convolution.correlation: _for_correlation,

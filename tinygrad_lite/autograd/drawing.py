@@ -10,6 +10,7 @@ import numpy as np
 from tinygrad_lite.autograd import engine
 from tinygrad_lite.autograd.graph import UNRECORDED, Node, ancestry
 from tinygrad_lite.autograd.modes import detecting_anomalies, set_mode
+from tinygrad_lite.autograd.results import NO_VALUE
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import read
@@ -80,6 +81,8 @@ def _title(node: Node, name: str | None) -> str:
 
 def _text(title: str, value: Value, gradient: Value = None) -> list[str]:
     title = "".join(letter if letter.isprintable() else " " for letter in title)
+    if value is NO_VALUE:  # An operation with multiple results, each of which has a box of its own.
+        return [title]
     lines = [f"{title} {np.shape(value)}" if np.ndim(value) else title, f"value {_summary(value)}"]
     return lines if gradient is None else [*lines, f"grad {_summary(gradient)}"]
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Set
 from heapq import heappop, heappush
 
 from tinygrad_lite.autograd import anomaly
-from tinygrad_lite.autograd.discarding import CLEARERS, DISCARDING
+from tinygrad_lite.autograd.discarding import DISCARDING, SANITIZERS
 from tinygrad_lite.autograd.graph import UNRECORDED, Node
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.ops.arithmetic import cast
@@ -33,28 +33,26 @@ def propagate(
     keep_all: bool = False,
     discards: bool = False,
 ) -> dict[Node, Value]:
-    """Carry `gradients` from their nodes back through the graph, and return those of leaves and of nodes with a sink.
+    """Backpropagate `gradients` from their nodes, and return those of leaves and of nodes with a sink.
 
-    `free` lets go of each node's values once it is done. The other options serve `tl.grad` and `tl.draw`:
+    `free` releases each node's values after its VJP. The other options serve `tl.grad` and `tl.draw`:
     `within` confines the pass to some nodes; it then also returns the gradients of those at which it has to stop.
     `lift` turns recorded values into Tensors again, which makes the pass itself differentiable.
     `keep_all` returns the gradient of every node.
-    `discards` says that values were discarded after those of this graph, which is then the body of a loop.
+    `discards` says that a later op may discard values of this graph, which is then a region's body.
     """
     # This loop is most of the cost of small models, so it makes as few calls as it can.
     queue: list[tuple[int, Node]] = []
     for node in gradients:
         if node.primitive is not None:
             heappush(queue, (node.age, node))
-    parts: dict[
-        Node, tuple[Shape, list[DeferredGradient]]
-    ] = {}  # Shares from indexing, which are put together all at once.
+    deferred: dict[Node, tuple[Shape, list[DeferredGradient]]] = {}
     watch = anomaly.BackwardWatch() if detecting_anomalies.get() else None
     while queue:
         # The youngest node has no consumer left, so its gradient is complete.
         node = heappop(queue)[1]
-        if parts and node in parts:
-            gradients[node] = _assemble(gradients[node], *parts.pop(node))
+        if deferred and node in deferred:
+            gradients[node] = _assemble(gradients[node], *deferred.pop(node))
         result, operands, parents = node.result, node.operands, node.parents
         if not parents:
             raise RuntimeError(FREED)
@@ -62,35 +60,35 @@ def propagate(
             continue
         gradient = gradients[node] if keep_all or node.sink is not None else gradients.pop(node)
 
-        # Each parent gets a share: the derivative for its operand, applied to the gradient.
+        # Each parent gets a cotangent from the VJP for its operand.
         if lift is not None:
             result, operands = lift(result, node), list(map(lift, operands, parents))
         primitive: Primitive = node.primitive  # type: ignore[assignment]  # Leaves are never queued.
         arguments, options, joint = (gradient, result, *operands), node.options, primitive.joint_vjp
         if not discards:
             discards = primitive in DISCARDING
-        elif primitive in CLEARERS:
-            arguments = CLEARERS[primitive](*arguments, **options)
-        rules = primitive.vjps if joint is None else joint(*arguments, **options)
-        for parent, operand, rule in zip(parents, operands, rules):  # noqa: B905  # The last operands may have none.
-            if parent is None or rule is None or (within is not None and parent not in within):
+        elif primitive in SANITIZERS:
+            arguments = SANITIZERS[primitive](*arguments, **options)
+        vjps = primitive.vjps if joint is None else joint(*arguments, **options)
+        for parent, operand, vjp in zip(parents, operands, vjps):  # noqa: B905  # The last operands may have none.
+            if parent is None or vjp is None or (within is not None and parent not in within):
                 continue
-            share: Value = rule if joint else rule(*arguments, **options) if options else rule(*arguments)
+            cotangent: Value = vjp if joint else vjp(*arguments, **options) if options else vjp(*arguments)
 
-            # A value that was used several times gets the sum of its shares.
+            # A value that was used several times gets the sum of its cotangents.
             earlier = gradients.get(parent)
             if watch:
-                whole = share.assemble([share], operand.shape) if type(share) is DeferredGradient else share
-                watch.check(node, gradient, parent, whole)
+                full = _assemble(None, operand.shape, [cotangent]) if type(cotangent) is DeferredGradient else cotangent
+                watch.check(node, gradient, parent, full)
             if parent.primitive is not None and parent not in gradients:
                 heappush(queue, (parent.age, parent))
-            if type(share) is DeferredGradient:
-                parts.setdefault(parent, (operand.shape, []))[1].append(share)
+            if type(cotangent) is DeferredGradient:
+                deferred.setdefault(parent, (operand.shape, []))[1].append(cotangent)
                 gradients[parent] = earlier
                 continue
-            if share.shape != operand.shape or share.dtype is not operand.dtype:
-                share = _unbroadcast(share, operand)
-            gradients[parent] = share if earlier is None else earlier + share
+            if cotangent.shape != operand.shape or cotangent.dtype is not operand.dtype:
+                cotangent = _unbroadcast(cotangent, operand)
+            gradients[parent] = cotangent if earlier is None else earlier + cotangent
 
         if free:
             node.operands = node.parents = ()
@@ -99,9 +97,9 @@ def propagate(
     # What is left belongs to leaves, which need no turn in the queue, or was asked for.
     if UNRECORDED in gradients:
         raise RuntimeError(COMPILED)
-    while parts:
-        node, (shape, shares) = parts.popitem()
-        gradients[node] = _assemble(gradients[node], shape, shares)
+    while deferred:
+        node, (shape, terms) = deferred.popitem()
+        gradients[node] = _assemble(gradients[node], shape, terms)
     if watch:
         watch.report(gradients)
     return gradients
@@ -119,11 +117,12 @@ def _unbroadcast(gradient: Value, operand: Value) -> Value:
     return gradient if gradient.dtype == operand.dtype else cast(gradient, dtype=operand.dtype)
 
 
-def _assemble(gradient: Value, shape: Shape, parts: list[DeferredGradient]) -> Value:
-    kinds: dict[Callable[..., Value], list[DeferredGradient]] = {}
-    for part in parts:
-        kinds.setdefault(part.assemble, []).append(part)
-    for assemble, alike in kinds.items():
-        whole = assemble(alike, shape)
-        gradient = whole if gradient is None else gradient + whole
+def _assemble(gradient: Value, shape: Shape, terms: list[DeferredGradient]) -> Value:
+    """`gradient`, which may be None, plus the deferred terms."""
+    groups: dict[Callable[..., Value], list[DeferredGradient]] = {}
+    for term in terms:
+        groups.setdefault(term.assemble, []).append(term)
+    for assemble, group in groups.items():
+        total = assemble(group, shape)
+        gradient = total if gradient is None else gradient + total
     return gradient

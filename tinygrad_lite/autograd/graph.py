@@ -1,4 +1,4 @@
-"""The operation graph. Edges lead from results to operands only, so it has no cycles and frees itself."""
+"""The autograd graph. Edges lead from results to operands only, so it has no cycles and frees itself."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -40,12 +40,12 @@ class Node:
 
     @property
     def is_freed(self) -> bool:
-        """Whether a backward pass has let go of the recorded values."""
+        """Whether a backward pass has released the recorded values."""
         return self.primitive is not None and not self.parents
 
 
 def leaf(sink: Cell | None = None) -> Node:
-    """The node of a value that no operation made."""
+    """The node of a value that no operation computed."""
     node = Node(None, (), {}, (), None)
     node.sink = sink
     return node
@@ -63,9 +63,9 @@ def ancestry(*roots: Node) -> list[Node]:
 
 
 def oldest_first(nodes: Iterable[Node]) -> list[Node]:
-    """The nodes in the order in which they were made, so each after its parents."""
+    """The nodes in order of creation, which is a topological order."""
     return sorted(nodes, key=lambda node: -node.age)
 
 
-# Stands for the graph that compiled code did not record, so that a gradient that needs it is an error and not a loss.
+# Stands for the graph that compiled code did not record, so that a gradient that needs it raises an error.
 UNRECORDED = leaf()

@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.autograd.graph import Node, ancestry
-from tinygrad_lite.autograd.results import Results, project_p
-from tinygrad_lite.ops.primitive import Value
+from tinygrad_lite.autograd.results import project_p
+from tinygrad_lite.ops.primitive import Primitive, Value
 from tinygrad_lite.state import Maybe
 
 # A Python bool, or a traced boolean scalar.
 type Flag = Any
+# For the primitives that may not pass a cotangent on: the flags of their operands, from those of their results.
+RULES: dict[Primitive, Callable[..., list[Flag]]] = {}
 
 
 def propagate(
@@ -31,10 +33,10 @@ def propagate(
         passed = [flags[node]] * len(node.parents)
         if node.primitive is project_p:
             _merge(by_result[node.parents[0]], [(node.options["name"], flags[node])])
-        elif type(node.result) is Results:
+        elif node.primitive in RULES:
             values = [node.result, *node.operands]
             values = values if lift is None else list(map(lift, values, [node, *node.parents]))
-            passed = node.options["body"].presence(by_result[node], *values)
+            passed = RULES[node.primitive](by_result[node], *values, **node.options)
         _merge(flags, zip(node.parents, passed, strict=True))
     return flags
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from tinygrad_lite.autograd.graph import Node
+from tinygrad_lite.autograd.graph import UNRECORDED, Node
 from tinygrad_lite.ops.primitive import DeferredGradient, Primitive, Shape, Value, sum_by_key
 
 # The operand of a projection, whose VJP needs none.
@@ -12,15 +12,16 @@ NO_VALUE = np.zeros(())
 
 
 class Results(dict[Hashable, Value]):
-    """The value of such a node: the results that its VJP needs, by name. To other code it looks like a scalar."""
+    """The value of such a node: the results that its VJP needs, by key. To other code it looks like a scalar."""
 
     shape, dtype = NO_VALUE.shape, NO_VALUE.dtype
 
 
-def project(node: Node, name: Hashable, value: Value) -> Node | None:
+def project(node: Node | None, name: Hashable, value: Value) -> Node | None:
     """The node of one result, or None if it can have no gradient."""
-    is_float = hasattr(value, "dtype") and value.dtype.kind == "f"
-    return Node(project_p, [NO_VALUE], {"name": name}, [node], value) if is_float else None
+    if node is None or not hasattr(value, "dtype") or value.dtype.kind != "f":
+        return None
+    return node if node is UNRECORDED else Node(project_p, [NO_VALUE], {"name": name}, [node], value)
 
 
 def _by_name(parts: Sequence[DeferredGradient], shape: Shape) -> dict[Hashable, Value]:

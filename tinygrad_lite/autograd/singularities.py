@@ -1,8 +1,8 @@
 """Refuses higher derivatives through a root or a norm at 0, where the chain rule would give a wrong number.
 
 `norm(w) ** 2` is smooth at 0, but its chain rule multiplies 0 by infinity. `chain` makes that 0, which is right for the
-gradient, and drops a term of the Hessian. A NaN in its place would be lost to the next slope of 0. So we follow which
-elements are used at all, and a gradient that has passed such a point raises an error if it is differentiated again.
+gradient, and drops a term of the Hessian. A NaN in its place would vanish at the next zero derivative. So we track
+which elements are used, and a gradient that has passed such a point raises an error if differentiated again.
 """
 
 from collections.abc import Callable, Sequence, Set
@@ -38,29 +38,25 @@ _MESSAGE = (
     "cannot give it. Write the function without the root, as in np.sum(w**2) for norm(w)**2, or add a small number "
     "under the root, or discard those points with np.where."
 )
-# Those whose slope is infinite, or jumps, where their result is 0, and those where their operand is ±1.
+# Ops whose derivative is infinite or jumps: the first where their result is 0, the second where their operand is ±1.
 _ROOTS = {arithmetic.sqrt, arithmetic.cbrt, arithmetic.absolute, root_of_squares, trigonometry.hypot}
-_ANGLES = {trigonometry.arcsin, trigonometry.arccos, trigonometry.arccosh}
-_SINGULAR = _ROOTS | _ANGLES | {arithmetic.power}
-# These only move and add up elements, so their own rules show what they use.
-_ROUTING = {
-    *(
-        shapes.reshape_p,
-        shapes.transpose_p,
-        shapes.broadcast_p,
-        shapes.concatenate_p,
-        reductions.sum_p,
-        reductions.mean_p,
-    ),
+_INVERSE_TRIGONOMETRIC = {trigonometry.arcsin, trigonometry.arccos, trigonometry.arccosh}
+_SINGULAR = _ROOTS | _INVERSE_TRIGONOMETRIC | {arithmetic.power}
+# These only move and add up elements, so their own VJPs show what they use.
+_DATA_MOVEMENT = {
+    *(shapes.reshape_p, shapes.transpose_p, shapes.broadcast_p, shapes.concatenate_p),
     *(indexing.slice_p, indexing.gather, indexing.slice_scatter, indexing.scatter_add),
-    *(updates.update_set, updates.update_add),
+    *(updates.update_set, updates.update_add, reductions.sum_p, reductions.mean_p),
 }
 _SELECTING = {arithmetic.select, arithmetic.discard}
-_STEPPED = {rounding.sign, rounding.floor, rounding.ceil, rounding.trunc, rounding.rint, rounding.floor_divide}
+_PIECEWISE_CONSTANT = {
+    *(rounding.sign, rounding.floor, rounding.ceil),
+    *(rounding.trunc, rounding.rint, rounding.floor_divide),
+}
 _SCALING = {arithmetic.multiply, chain_rule.chain_p, arithmetic.divide}
-_LINEAR = _ROUTING | _SELECTING | {arithmetic.add, arithmetic.subtract, arithmetic.negative, arithmetic.cast}
-_POINTWISE = {require_p, chain_rule.chain_p, chain_rule.chain_over, activations.relu_p, activations.sigmoid_p}
-_POINTWISE |= {activations.softplus_p, activations.gelu_p}
+_LINEAR = _DATA_MOVEMENT | _SELECTING | {arithmetic.add, arithmetic.subtract, arithmetic.negative, arithmetic.cast}
+_ELEMENTWISE = {require_p, chain_rule.chain_p, chain_rule.chain_over, activations.relu_p, activations.sigmoid_p}
+_ELEMENTWISE |= {activations.softplus_p, activations.gelu_p}
 
 
 class SingularityError(RangeError):
@@ -76,20 +72,20 @@ def singular_leaves(
     `within` and `lift` are those of `propagate`. Only nodes in `moving` count, which a later derivative can reach.
     """
     nodes = ancestry(*roots)[::-1] if within is None else oldest_first(within)[::-1]
-    suspects = [node for node in nodes if node.primitive in _SINGULAR and (moving is None or node in moving)]
-    points = {node: _is_singular(node.primitive, *_values(node, lift)) for node in suspects}
+    candidates = [node for node in nodes if node.primitive in _SINGULAR and (moving is None or node in moving)]
+    points = {node: _is_singular(node.primitive, *_values(node, lift)) for node in candidates}
     points = {node: mask for node, mask in points.items() if not _is_empty(mask)}
     if not points:
         return {}
     # What is linear in |x|, as an L1 penalty is, has no curvature to lose.
-    curved = _curved(nodes)
-    used = _spread(dict.fromkeys(roots, np.True_), nodes, lift)
+    nonlinear = _nonlinear(nodes)
+    used = _propagate_masks(dict.fromkeys(roots, np.True_), nodes, lift)
     points = {
         node: mask & used[node]
         for node, mask in points.items()
-        if node in used and (node.primitive is not arithmetic.absolute or node in curved)
+        if node in used and (node.primitive is not arithmetic.absolute or node in nonlinear)
     }
-    return {node: mask for node, mask in _spread(points, nodes, lift).items() if not _is_empty(mask)}
+    return {node: mask for node, mask in _propagate_masks(points, nodes, lift).items() if not _is_empty(mask)}
 
 
 def guarded(gradients: dict[Node, Value], masks: Masks) -> dict[Node, Value]:
@@ -99,18 +95,18 @@ def guarded(gradients: dict[Node, Value], masks: Masks) -> dict[Node, Value]:
     }
 
 
-def _through_guard(g: Value, y: Value, x: Value, mask: Value, strict: bool) -> Value:
-    # Elements whose gradient is 0 may pass, but that gradient must not be differentiated in turn, as `jvp` would.
+def _guard_vjp(g: Value, y: Value, x: Value, mask: Value, strict: bool) -> Value:
+    # Elements whose cotangent is 0 may pass, but that cotangent must not be differentiated in turn, as `jvp` would.
     valid = np.broadcast_to(~mask if strict else ~mask | (g == 0), g.shape)
     return _guard(require(g, valid, _MESSAGE, SingularityError), mask, strict=True)
 
 
-def _same(x: Value, mask: Value, strict: bool) -> Value:
+def _identity(x: Value, mask: Value, strict: bool) -> Value:
     return x
 
 
-_guard: Primitive = Primitive("guard", _same, _through_guard, definition=_same, listed=False)
-_POINTWISE.add(_guard)
+_guard: Primitive = Primitive("guard", _identity, _guard_vjp, definition=_identity, listed=False)
+_ELEMENTWISE.add(_guard)
 
 
 def _is_singular(primitive: Primitive | None, y: Value, x: Value, *others: Value) -> Value:
@@ -131,20 +127,20 @@ def _values(node: Node, lift: Lift | None) -> list[Value]:
     return [read(each) if isinstance(each, Cell) else each for each in values]
 
 
-def _curved(nodes: Sequence[Node]) -> set[Node | None]:
+def _nonlinear(nodes: Sequence[Node]) -> set[Node | None]:
     """The nodes in which the roots are not linear. `nodes` has the youngest first."""
-    curved, varying = set[Node | None](), set(nodes)
+    nonlinear, varying = set[Node | None](), set(nodes)
     for node in nodes:
         varies = [parent in varying for parent in node.parents]
         is_scaled = node.primitive in _SCALING and (
             not varies[1] or (not varies[0] and node.primitive is not arithmetic.divide)
         )
-        if node in curved or not (is_scaled or node.primitive in _LINEAR):
-            curved.update(node.parents)
-    return curved
+        if node in nonlinear or not (is_scaled or node.primitive in _LINEAR):
+            nonlinear.update(node.parents)
+    return nonlinear
 
 
-def _spread(seeds: Masks, nodes: Sequence[Node], lift: Lift | None) -> Masks:
+def _propagate_masks(seeds: Masks, nodes: Sequence[Node], lift: Lift | None) -> Masks:
     """For each node, the elements that those in `seeds` may depend on. `nodes` has the youngest first."""
     masks, within = dict(seeds), set(nodes)
     for node in nodes:
@@ -154,23 +150,23 @@ def _spread(seeds: Masks, nodes: Sequence[Node], lift: Lift | None) -> Masks:
         mask = np.broadcast_to(masks[node], result.shape)
         for place, parent in enumerate(node.parents):
             if parent in within and parent is not None:
-                used = _fitted(_used(node, place, mask, result, operands), np.shape(operands[place]))
+                used = _unbroadcast_mask(_used(node, place, mask, result, operands), np.shape(operands[place]))
                 masks[parent] = masks[parent] | used if parent in masks else used
     return masks
 
 
 def _used(node: Node, place: int, mask: Value, result: Value, operands: list[Value]) -> Value:
-    """The elements of one operand that those of the result under `mask` may depend on. It may name too many."""
+    """The elements of one operand that those of the result under `mask` may depend on. It may overestimate."""
     primitive: Any = node.primitive
-    if primitive in _ROUTING:
+    if primitive in _DATA_MOVEMENT:
         arguments = mask.astype(np.float32), result, *operands
         if primitive.joint_vjp is not None:
             return primitive.joint_vjp(*arguments, **node.options)[place] != 0
-        share = primitive.vjps[place](*arguments, **node.options)
-        return (share.assemble([share], operands[place].shape) if type(share) is DeferredGradient else share) != 0
+        g = primitive.vjps[place](*arguments, **node.options)
+        return (g.assemble([g], operands[place].shape) if type(g) is DeferredGradient else g) != 0
     if primitive in _SELECTING:
         return mask & (operands[0] if place == 1 else ~operands[0])
-    if primitive in _STEPPED:
+    if primitive in _PIECEWISE_CONSTANT:
         return np.False_
     if primitive in (reductions.max_p, reductions.min_p):
         x, axes = operands[0], node.options["axes"]
@@ -181,7 +177,7 @@ def _used(node: Node, place: int, mask: Value, result: Value, operands: list[Val
         return mask & (operands[0] >= 0)
     if primitive in _SCALING and node.parents[1 - place] is None:
         return mask & (operands[1 - place] != 0)
-    if primitive.kind == "elementwise" or primitive in _POINTWISE:
+    if primitive.kind == "elementwise" or primitive in _ELEMENTWISE:
         return mask
     if primitive in (products.matmul_p, products.affine_p) and place == 0:
         return np.any(mask, -1, keepdims=True)
@@ -193,7 +189,7 @@ def _used(node: Node, place: int, mask: Value, result: Value, operands: list[Val
     return np.any(mask)
 
 
-def _fitted(mask: Value, shape: tuple[int, ...]) -> Value:
+def _unbroadcast_mask(mask: Value, shape: tuple[int, ...]) -> Value:
     """A mask that broadcasts to `shape`."""
     if mask.ndim > len(shape):
         mask = np.any(mask, tuple(range(mask.ndim - len(shape))))

@@ -19,6 +19,7 @@ from tinygrad_lite.autograd.operands import (
     is_python_data,
     narrow_to_float32,
 )
+from tinygrad_lite.autograd.results import Results, project
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import activations, arithmetic
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value
@@ -26,14 +27,14 @@ from tinygrad_lite.state import Cell, Maybe, active_tracer, read, write
 
 
 class Logits(NamedTuple):
-    """What probabilities were made from: the input of "sigmoid", or the logarithm of "softmax". See `logits`."""
+    """What probabilities were computed from: the input of "sigmoid", or the logarithm of "softmax". See `logits`."""
 
     kind: str
     values: Tensor
 
 
 class _UsedLogits(Logits):
-    """Logits that a loss has worked from, so that its gradient passes the probabilities by."""
+    """Logits that a loss has used, so that its gradient bypasses the probabilities."""
 
     __slots__ = ()
 
@@ -188,7 +189,7 @@ class Tensor(Conversions):
         self._gradient = self._gradient or Cell()
 
     def _conformed(self, data: Value, role: str) -> Value:
-        """`data` as an array of our own with this Tensor's shape and dtype."""
+        """`data` as an array that no caller can mutate, with this Tensor's shape and dtype."""
         value = read(data) if isinstance(data, Tensor) else copy_as_array(data)
         if value.dtype is self._value.dtype and value.shape == self._value.shape:
             return value
@@ -199,7 +200,7 @@ class Tensor(Conversions):
         value = arithmetic.astype(value, self.dtype)
         return value if value.shape == self.shape else np.broadcast_to(value, self.shape)
 
-    def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Tensor:
+    def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
         """Run a primitive on the operands' arrays, and record a node if a gradient may pass through it."""
         # Every operation passes through here, so the common case makes as few calls as it can.
         tracer = active_tracer.is_set() and active_tracer.get()
@@ -209,24 +210,28 @@ class Tensor(Conversions):
             if isinstance(operand, Tensor):
                 values.append(read(operand) if tracer is not None or operand._private else operand._value)
                 parents.append(operand._node)
-                has_parent = has_parent or operand._node is not None
-                has_logits = has_logits or operand._logits is not None
+                if operand._node is not None:
+                    has_parent = True
+                if operand._logits is not None:
+                    has_logits = True
             else:
                 # The caller may refill an array before `backward` reads it.
                 values.append(operand if type(operand) in PYTHON_NUMBERS else copy_as_array(operand, None, True))
                 parents.append(None)
 
-        # In a trace some values are symbolic, and have to be dispatched on in turn.
+        # In a trace some values are symbolic, and need dispatch too.
         compute = primitive.forward if tracer is None else primitive
         try:
             result = compute(*values, **options) if options else compute(*values)
         except ValueError as error:
             raise _with_shapes(error, primitive, values) from None
+        if primitive.multiple_results:
+            return _wrap_results(primitive, values, options, parents, result)
         dtype = result.dtype
         if dtype is not FLOAT32:
             if dtype.kind != "f":
                 check_dtype(dtype)
-                has_parent = False  # Whole numbers and booleans have no gradient.
+                has_parent = False  # Integers and booleans have no gradient.
             elif dtype == FLOAT64 and len(values) > 1 and (narrow := _narrowed(operands, values)):
                 values, result = narrow, primitive(*narrow, **options)
 
@@ -240,7 +245,7 @@ class Tensor(Conversions):
         tensor._private = tensor._is_leaf = False
 
         if has_logits and (replacement := logits.propagate(primitive, operands, options, tensor)) is not tensor:
-            return replacement  # type: ignore[no-any-return]
+            return replacement
         if detecting_anomalies.is_set() and detecting_anomalies.get():
             anomaly.check_result(primitive, values, result, node)
         return tensor
@@ -311,6 +316,25 @@ def wrap(value: Value, node: Node | None = None) -> Tensor:
     return tensor
 
 
+def _wrap_results(
+    primitive: Primitive,
+    values: Sequence[Value],
+    options: dict[str, Any],
+    parents: Sequence[Node | None],
+    results: Sequence[Value],
+) -> tuple[Tensor, ...]:
+    """The end of `_apply` for multiple results: one node for the operation, and a projection of it for each Tensor."""
+    node = None
+    if any(parents) and primitive.differentiable and recording.get():
+        is_unrecorded = {*parents} <= {None, UNRECORDED}
+        node = UNRECORDED if is_unrecorded else Node(primitive, values, options, parents, Results(enumerate(results)))
+    for result in results:
+        check_dtype(result.dtype)
+        if detecting_anomalies.get():
+            anomaly.check_result(primitive, values, result, node)
+    return tuple([wrap(result, project(node, position, result)) for position, result in enumerate(results)])
+
+
 def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
     """`data` itself if it is a Tensor of this dtype, else a converted copy that keeps any gradient flowing."""
     if isinstance(data, Tensor):
@@ -353,7 +377,7 @@ def logits_of(tensor: Tensor, kind: str) -> Tensor | None:
 
 
 def _with_shapes(error: ValueError, primitive: Primitive, values: Sequence[Value]) -> ValueError:
-    """NumPy's complaint with the op and the shapes. More specific errors speak for themselves."""
+    """NumPy's error with the op and the shapes added. A subclass of ValueError is left as it is."""
     if type(error) is not ValueError:
         return error
     shapes = " and ".join(str(np.shape(value)) for value in values)

@@ -15,6 +15,7 @@ from tinygrad_lite.distributed.job import rank, size, world
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn.batch import Batch, current_batch
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+from tinygrad_lite.ops.shape_rules import like_first
 from tinygrad_lite.random import stream
 from tinygrad_lite.state import active_tracer, read, write
 from tinygrad_lite.training.tables import Array
@@ -24,7 +25,7 @@ _STREAM_OFFSET = rank << 40
 
 
 def _all_reduce(values: Array) -> Array:
-    if active_tracer.get() is not None:  # The compiler only wants the shape, and other ranks may not be tracing.
+    if active_tracer.get() is not None:  # The compiler only wants an example, and other ranks may not be tracing.
         return values
     total = np.empty(np.shape(values), values.dtype)
     world.Allreduce(np.ascontiguousarray(values), total)
@@ -32,9 +33,13 @@ def _all_reduce(values: Array) -> Array:
 
 
 # The compiler has no code for these, so it calls them between two native parts of the step.
-all_reduce: Primitive = Primitive("all_reduce", _all_reduce, lambda g, y, x: all_reduce(g), listed=False)
+all_reduce: Primitive = Primitive(
+    "all_reduce", _all_reduce, lambda g, y, x: all_reduce(g), shape_rule=like_first, listed=False
+)
 # For a sum after which all ranks compute the same, and so have the same cotangent: its VJP needs no message.
-_all_reduce_replicated = Primitive("all_reduce", _all_reduce, lambda g, y, x: size * g, listed=False)
+_all_reduce_replicated = Primitive(
+    "all_reduce", _all_reduce, lambda g, y, x: size * g, shape_rule=like_first, listed=False
+)
 
 
 class Shard(Batch):

@@ -6,23 +6,21 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.compiler.ir.graph import DType, Node, Region
-from tinygrad_lite.compiler.trace.inference import Type
 from tinygrad_lite.compiler.trace.recorder import Array, Recorder
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.compiler.trace.tapes import Tape
 from tinygrad_lite.export.formulas import FORMULAS_FOR_FLOATS, FORMULAS_FOR_INTEGERS
 from tinygrad_lite.export.operators import ARITHMETIC, CONSTANT, RULES
 from tinygrad_lite.ops.arithmetic import astype, select
-from tinygrad_lite.ops.linalg import det_p
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 
 
 class ExportRecorder(Recorder):
     """Leaves out the compiler's rewrites and its compact forms of constants, since both depend on shapes and values."""
 
-    def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
+    def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
         composed = super().apply(primitive, operands, options)
-        if primitive.definition is None or not _stays_whole(primitive, composed.dtype, options):
+        if primitive.definition is None or not _stays_whole(primitive, composed, options):
             return composed
         # The definition has served to find the type, and is dropped as dead code.
         nodes = tuple([self.symbolic(operand, composed.dtype).node for operand in operands])
@@ -51,16 +49,10 @@ class ExportRecorder(Recorder):
             self.refuse(f"An exported model holds real numbers and booleans, not {value.dtype}.")
         return self.handle(self.node(CONSTANT, (), {"value": value}, value.shape, value.dtype))
 
-    def _try_out(self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> Type:
-        if primitive is not det_p:
-            return super()._try_out(primitive, operands, options)
-        # Computing it, as the compiler does to learn the type, would take too long for a large batch.
-        return operands[0].shape[:-2], det_p.forward(np.ones((1, 1), operands[0].dtype)).dtype
 
-
-def _stays_whole(primitive: Primitive, dtype: DType, options: dict[str, Any]) -> bool:
+def _stays_whole(primitive: Primitive, result: Value, options: dict[str, Any]) -> bool:
     """Whether to use ONNX's own operator. Runtimes have these for float32, and a Conv cannot crop."""
-    return primitive in RULES and dtype == np.float32 and np.min(options.get("padding", 0)) >= 0
+    return primitive in RULES and result.dtype == np.float32 and np.min(options.get("padding", 0)) >= 0
 
 
 def _is_narrow(dtype: DType) -> bool:

@@ -48,11 +48,18 @@ select: Primitive = Primitive(
     lambda g, y, condition, a, b: chain(g, condition),
     lambda g, y, condition, a, b: chain(g, np.logical_not(condition)),
     kind="elementwise",
+    promotion=lambda condition, a, b: (np.dtype(bool), *[np.result_type(a, b)] * 3),
 )
 # `select` as users call it. The branch not taken may hold NaN, so the VJPs of the matmuls that feed it must mask that
 # out: see `autograd.discarding`.
 discard = Primitive("where", np.where, *select.vjps, definition=select, listed=False)
-cast = Primitive("cast", lambda x, dtype: x.astype(dtype), lambda g, y, x, dtype: g, kind="elementwise")
+cast = Primitive(
+    "cast",
+    lambda x, dtype: x.astype(dtype),
+    lambda g, y, x, dtype: g,
+    kind="elementwise",
+    promotion=lambda x, dtype: (np.result_type(x), dtype),
+)
 # The identity, with no derivative.
 stop_gradient = Primitive("stop_gradient", lambda x: x, definition=lambda x: x)
 

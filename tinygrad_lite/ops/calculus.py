@@ -10,6 +10,7 @@ from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import as_inexact, select
 from tinygrad_lite.ops.indexing import gather
 from tinygrad_lite.ops.primitive import Primitive, Value, implements
+from tinygrad_lite.ops.shape_rules import common_dtype
 from tinygrad_lite.ops.shapes import (
     Axes,
     along,
@@ -132,6 +133,7 @@ correlate_p: Primitive = Primitive(
     _correlate_valid,
     lambda g, y, signal, kernel: correlate_p(np.pad(g, len(kernel) - 1), kernel[::-1]),
     lambda g, y, signal, kernel: correlate_p(signal, g),
+    shape_rule=lambda signal, kernel: ((len(signal) - len(kernel) + 1,), common_dtype(signal, kernel)),
 )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from tinygrad_lite.errors import RangeError
 from tinygrad_lite.ops.primitive import Primitive, Value
+from tinygrad_lite.ops.shape_rules import like_first
 
 
 def _require(x: Value, valid: Value, message: str, error: Callable[[str], Exception]) -> Value:
@@ -14,7 +15,7 @@ def _require(x: Value, valid: Value, message: str, error: Callable[[str], Except
     return x
 
 
-require_p = Primitive("require", _require, lambda g, y, x, valid, message, error: g)
+require_p = Primitive("require", _require, lambda g, y, x, valid, message, error: g, shape_rule=like_first)
 
 
 def require(x: Value, valid: Value, message: str, error: Callable[[str], Exception] = RangeError) -> Value:

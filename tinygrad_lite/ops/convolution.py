@@ -14,7 +14,8 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 from tinygrad_lite.ops.gathers import flip
 from tinygrad_lite.ops.indexing import slice_scatter
-from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value
+from tinygrad_lite.ops.shape_rules import common_dtype
 from tinygrad_lite.ops.shapes import moveaxis, reshape_p, swapaxes, transpose_p
 
 # Zeros to add before and after each spatial axis. A negative number crops.
@@ -131,6 +132,11 @@ def _im2col_correlate(x: Value, kernel: Value, stride: Shape, dilation: Shape) -
     return np.moveaxis(result.reshape(groups, count[0], outputs, *count[1:], batch), (-1, 1), (0, 3))
 
 
+def _valid_correlation_type(x: Value, kernel: Value, stride: Shape, dilation: Shape) -> ArrayType:
+    space = output_extents(x.shape[3:], kernel.shape[3:], stride, dilation)
+    return (*x.shape[:2], kernel.shape[1], *space), common_dtype(x, kernel)
+
+
 correlation: Primitive = Primitive("correlation", _correlate, input_vjp, _kernel_vjp, definition=_correlate)
 # A correlation without padding.
-valid_correlation = Primitive("valid_correlation", _im2col_correlate)
+valid_correlation = Primitive("valid_correlation", _im2col_correlate, shape_rule=_valid_correlation_type)

@@ -1,10 +1,6 @@
-"""Cholesky, eigenvalue, singular value and QR factorizations.
-
-A primitive has one result, so the factors of each matrix are packed into one vector and then cut apart.
-"""
+"""Cholesky, eigenvalue, singular value and QR factorizations."""
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -13,10 +9,10 @@ import numpy as np
 from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import as_inexact, select, stop_gradient
 from tinygrad_lite.ops.chain_rule import chain, chain_over
-from tinygrad_lite.ops.indexing import slice_p
 from tinygrad_lite.ops.matrices import diagonal_matrices, symmetrize, tril
-from tinygrad_lite.ops.primitive import Primitive, Shape, Value, implements
-from tinygrad_lite.ops.shapes import concatenate, reshape_p
+from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value, implements
+from tinygrad_lite.ops.shape_rules import probed_dtype
+from tinygrad_lite.ops.shapes import concatenate
 
 # NumPy returns these types but does not export them.
 EighResult: Any = type(np.linalg.eigh(np.empty((0, 1, 1))))
@@ -25,6 +21,7 @@ SVDResult: Any = type(np.linalg.svd(np.empty((0, 1, 1))))
 SlogdetResult: Any = type(np.linalg.slogdet(np.empty((0, 1, 1))))
 # Eigenvalues and singular values are known to within this many rounding errors of the largest one.
 _ROUNDING_ERRORS = 16
+type ByPosition = dict[int, Value]
 
 
 def as_matrices(a: Value, name: str, *, square: bool = False) -> Value:
@@ -35,31 +32,39 @@ def as_matrices(a: Value, name: str, *, square: bool = False) -> Value:
     return a
 
 
-def pack(factors: Any, batch: Shape) -> Value:
-    """Several results for each matrix of a batch, as one vector for each."""
-    return np.concatenate([each.reshape(*batch, math.prod(each.shape[len(batch) :])) for each in factors], -1)
+def lapack_dtype(*matrices: Value) -> np.dtype[Any]:
+    """The dtype of a result of LAPACK's, or NumPy's error for a dtype that it lacks."""
+    return np.result_type(*[probed_dtype(np.linalg.det, np.empty((0, 0), each.dtype)) for each in matrices])
 
 
-def _unpack(packed: Value, *shapes: Shape) -> list[Value]:
-    factors, start = [], 0
-    for shape in shapes:
-        stop = start + math.prod(shape)
-        piece = slice_p(packed, key=(..., slice(start, stop)))
-        factors.append(piece if len(shape) == 1 else reshape_p(piece, shape=packed.shape[:-1] + shape))
-        start = stop
-    return factors
+def factor_types(a: Value, *shapes: Shape) -> list[ArrayType]:
+    """The types of results that have the given shapes for each matrix of `a`."""
+    return [(a.shape[:-2] + shape, lapack_dtype(a)) for shape in shapes]
 
 
-def _svd_factors(packed: Value, a: Value, full: bool) -> list[Value]:
+def square_type(a: Value) -> ArrayType:
+    """The shape rule for a function from square matrices to square matrices."""
+    return a.shape, lapack_dtype(a)
+
+
+def _eigh_types(a: Value, UPLO: str) -> list[ArrayType]:
+    return factor_types(a, a.shape[-1:], a.shape[-2:])
+
+
+def _svd_types(a: Value, full_matrices: bool, hermitian: bool) -> list[ArrayType]:
+    (m, n), k = a.shape[-2:], min(a.shape[-2:])
+    return factor_types(a, (m, m if full_matrices else k), (k,), (n if full_matrices else k, n))
+
+
+def _qr_types(a: Value, mode: str) -> list[ArrayType]:
     m, n = a.shape[-2:]
-    k = min(m, n)
-    return _unpack(packed, (m, m if full else k), (k,), (n if full else k, n))
+    k = m if mode == "complete" else min(m, n)
+    return factor_types(a, (m, k), (k, n))
 
 
-def _qr_factors(packed: Value, a: Value, full: bool) -> list[Value]:
-    m, n = a.shape[-2:]
-    k = m if full else min(m, n)
-    return _unpack(packed, (m, k), (k, n))
+def with_zeros(g: ByPosition, y: ByPosition) -> list[Value]:
+    """The cotangent of each result, with zeros for those that have none."""
+    return [g[position] if position in g else np.zeros_like(result) for position, result in y.items()]
 
 
 def _resolution(values: Value) -> Value:
@@ -95,28 +100,17 @@ def _cholesky_vjp(g: Value, lower: Value, a: Value) -> Value:
     return np.linalg.solve(lower.mT, np.linalg.solve(lower.mT, inner).mT)
 
 
-def _eigh_vjp(g: Value, y: Value, a: Value, triangle: str) -> Value:
-    """The VJP for the eigenvectors. The eigenvalues are read through `eigenvalues`, which has its own."""
-    vectors, g_vectors = _eigenvectors(y, a), _eigenvectors(g, a)
-    projected = vectors.mT @ g_vectors
-    return vectors @ _divide_by_gaps((projected - projected.mT) / 2, eigenvalues(a, y), g_vectors) @ vectors.mT
+def _eigh_vjp(g: ByPosition, y: ByPosition, a: Value, UPLO: str) -> Value:
+    (values, vectors), (g_values, g_vectors) = y.values(), with_zeros(g, y)
+    scaled = vectors * g_values[..., None, :]
+    if 1 in g:  # The eigenvectors are used.
+        projected = vectors.mT @ g_vectors
+        scaled = scaled + vectors @ _divide_by_gaps((projected - projected.mT) / 2, values, g_vectors)
+    return scaled @ vectors.mT
 
 
-def _eigenvalues(a: Value, packed: Value) -> Value:
-    return packed[..., : a.shape[-1]]
-
-
-def _eigenvectors(packed: Value, a: Value) -> Value:
-    return reshape_p(slice_p(packed, key=(..., slice(a.shape[-1], None))), shape=a.shape)
-
-
-def _eigenvalues_vjp(g: Value, y: Value, a: Value, packed: Value) -> Value:
-    vectors = _eigenvectors(packed, a)
-    return (vectors * g[..., None, :]) @ vectors.mT
-
-
-def _svd_vjp(g: Value, y: Value, a: Value, full: bool, hermitian: bool) -> Value:
-    (u, s, vh), (g_u, g_s, g_vh) = _svd_factors(y, a, full), _svd_factors(g, a, full)
+def _svd_vjp(g: ByPosition, y: ByPosition, a: Value, full_matrices: bool, hermitian: bool) -> Value:
+    (u, s, vh), (g_u, g_s, g_vh) = y.values(), with_zeros(g, y)
     (u, g_u), (v, g_v) = _leading_columns(u, g_u, s.shape[-1]), _leading_columns(vh.mT, g_vh.mT, s.shape[-1])
     left, right, row = u.mT @ g_u, v.mT @ g_v, s[..., None, :]
     rotation = chain_over((left - left.mT) * row + row.mT * (right - right.mT), row + row.mT)
@@ -132,8 +126,8 @@ def _svd_vjp(g: Value, y: Value, a: Value, full: bool, hermitian: bool) -> Value
     return result + u @ chain(g_v - v @ right, inverses).mT
 
 
-def _qr_vjp(g: Value, y: Value, a: Value, full: bool) -> Value:
-    (q, r), (g_q, g_r), k = _qr_factors(y, a, full), _qr_factors(g, a, full), min(a.shape[-2:])
+def _qr_vjp(g: ByPosition, y: ByPosition, a: Value, mode: str) -> Value:
+    (q, r), (g_q, g_r), k = y.values(), with_zeros(g, y), min(a.shape[-2:])
     q, g_q = _leading_columns(q, g_q, k)
     # Columns of a wide matrix beyond the first k do not affect q. They are just multiplied by its transpose.
     square, g_square, g_rest = r[..., :k, :k], g_r[..., :k, :k], g_r[..., :k, k:]
@@ -143,16 +137,10 @@ def _qr_vjp(g: Value, y: Value, a: Value, full: bool) -> Value:
 
 
 # The first two take symmetric matrices. The signs of the eigenvectors depend on the triangle that LAPACK reads.
-cholesky_p = Primitive("cholesky", np.linalg.cholesky, _cholesky_vjp)
-packed_eigh = Primitive("eigh", lambda a, triangle: pack(np.linalg.eigh(a, triangle), a.shape[:-2]), _eigh_vjp)
-# Their VJP bypasses that of `packed_eigh`, which saves most of the work unless the vectors are used too.
-eigenvalues = Primitive("eigenvalues", _eigenvalues, _eigenvalues_vjp, definition=_eigenvalues)
-packed_svd = Primitive(
-    "svd", lambda a, full, hermitian: pack(np.linalg.svd(a, full, True, hermitian), a.shape[:-2]), _svd_vjp
-)
-packed_qr = Primitive(
-    "qr", lambda a, full: pack(np.linalg.qr(a, "complete" if full else "reduced"), a.shape[:-2]), _qr_vjp
-)
+cholesky_p = Primitive("cholesky", np.linalg.cholesky, _cholesky_vjp, shape_rule=square_type)
+eigh_p = Primitive("eigh", np.linalg.eigh, _eigh_vjp, multiple_results=True, shape_rule=_eigh_types)
+svd_p = Primitive("svd", np.linalg.svd, _svd_vjp, multiple_results=True, shape_rule=_svd_types)
+qr_p = Primitive("qr", np.linalg.qr, _qr_vjp, multiple_results=True, shape_rule=_qr_types)
 
 
 @implements(np.linalg.cholesky)
@@ -166,8 +154,7 @@ def eigh(a: Value, UPLO: str = "L") -> Any:
     if UPLO.upper() not in ("L", "U"):
         raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}.")
     a = symmetrize(as_matrices(a, "eigh", square=True), UPLO.upper() == "U")
-    packed = packed_eigh(a, triangle=UPLO.upper())
-    return EighResult(eigenvalues(a, packed), _eigenvectors(packed, a))
+    return EighResult(*eigh_p(a, UPLO=UPLO.upper()))
 
 
 @implements(np.linalg.eigvalsh)
@@ -178,9 +165,8 @@ def eigvalsh(a: Value, UPLO: str = "L") -> Value:
 @implements(np.linalg.svd)
 def svd(a: Value, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
     a = as_matrices(a, "svd", square=hermitian)
-    full = full_matrices and compute_uv
-    packed = packed_svd(symmetrize(a) if hermitian else a, full=full, hermitian=hermitian)
-    factors = SVDResult(*_svd_factors(packed, a, full))
+    a = symmetrize(a) if hermitian else a
+    factors = SVDResult(*svd_p(a, full_matrices=full_matrices and compute_uv, hermitian=hermitian))
     return factors if compute_uv else factors.S
 
 
@@ -193,6 +179,5 @@ def svdvals(x: Value, /) -> Value:
 def qr(a: Value, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr on Tensors has the modes 'reduced', 'complete' and 'r', but not {mode!r}.")
-    a, full = as_matrices(a, "qr"), mode == "complete"
-    factors = QRResult(*_qr_factors(packed_qr(a, full=full), a, full))
+    factors = QRResult(*qr_p(as_matrices(a, "qr"), mode="reduced" if mode == "r" else mode))
     return factors.R if mode == "r" else factors

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.ops.primitive import DeferredGradient, Operand, Primitive, Shape, Value, as_array
+from tinygrad_lite.ops.primitive import ArrayType, DeferredGradient, Operand, Primitive, Shape, Value, as_array
 from tinygrad_lite.ops.shapes import broadcast_to, concatenate, moveaxis, reshape_p, shape_only
 
 type Key = tuple[Any, ...]
@@ -80,17 +80,29 @@ def _as_rows(part: DeferredGradient) -> list[Value]:
     return [reshape_p(each, shape=(rows, *each.shape[rank:])) for each in (part.value, *indices)]
 
 
+def _scattered_type(values: Value, *others: Value, shape: Shape, **options: Any) -> ArrayType:
+    return shape, values.dtype
+
+
 slice_p = Primitive(
     "slice", lambda x, key: x[key], lambda g, y, x, key: DeferredGradient(_assemble_slices, g, key), kind="view"
 )
 gather = Primitive(
-    "gather", lambda x, *indices: x[indices], lambda g, y, x, *indices: DeferredGradient(_assemble_gathers, g, indices)
+    "gather",
+    lambda x, *indices: x[indices],
+    lambda g, y, x, *indices: DeferredGradient(_assemble_gathers, g, indices),
+    shape_rule=lambda x, *indices: (index_shape(indices) + x.shape[len(indices) :], x.dtype),
 )
 # Zeros of the given shape, with each value added at its key.
 slice_scatter = Primitive(
-    "embed", _slice_scatter, joint_vjp=lambda g, y, *values, keys, shape: [g[key] for key in keys]
+    "embed",
+    _slice_scatter,
+    joint_vjp=lambda g, y, *values, keys, shape: [g[key] for key in keys],
+    shape_rule=_scattered_type,
 )
-scatter_add = Primitive("scatter_add", _scatter_add, lambda g, y, values, *indices, shape: gather(g, *indices))
+scatter_add = Primitive(
+    "scatter_add", _scatter_add, lambda g, y, values, *indices, shape: gather(g, *indices), shape_rule=_scattered_type
+)
 
 
 def index(x: Value, key: Any) -> Value:

@@ -12,11 +12,20 @@ from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import as_inexact, astype, select, stop_gradient
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.einsum import einsum
-from tinygrad_lite.ops.factorizations import SlogdetResult, as_matrices, pack, svdvals
+from tinygrad_lite.ops.factorizations import (
+    ByPosition,
+    SlogdetResult,
+    as_matrices,
+    factor_types,
+    lapack_dtype,
+    square_type,
+    svdvals,
+    with_zeros,
+)
 from tinygrad_lite.ops.matrices import symmetrize
-from tinygrad_lite.ops.primitive import Primitive, Value, implements
+from tinygrad_lite.ops.primitive import ArrayType, Primitive, Value, implements
 from tinygrad_lite.ops.scans import product_of_others
-from tinygrad_lite.ops.shapes import as_arrays, moveaxis, ravel, reshape
+from tinygrad_lite.ops.shapes import as_arrays, moveaxis, ravel, reshape, shape_only
 
 
 def _solve_vjp(g: Value, x: Value, a: Value, b: Value) -> list[Value]:
@@ -42,10 +51,10 @@ def _cofactors_vjp(g: Value, y: Value, a: Value) -> Value:
     return reductions.sum(select(replaced, 0, cofactors(variants)), -3)
 
 
-def _slogdet_vjp(g: Value, y: Value, a: Value) -> Value:
-    singular = y[..., :1, None] == 0  # One singular matrix must not stop the gradient of the others.
+def _slogdet_vjp(g: ByPosition, y: ByPosition, a: Value) -> Value:
+    singular = y[0][..., None, None] == 0  # One singular matrix must not stop the gradient of the others.
     inverses = inv_p(select(singular, np.eye(a.shape[-1], dtype=a.dtype), a))
-    return chain(g[..., 1:, None], select(singular, np.nan, inverses.mT))
+    return chain(with_zeros(g, y)[1][..., None, None], select(singular, np.nan, inverses.mT))
 
 
 def _pinv_vjp(g: Value, p: Value, a: Value, cutoff: Value) -> Value:
@@ -54,12 +63,28 @@ def _pinv_vjp(g: Value, p: Value, a: Value, cutoff: Value) -> Value:
     return columns - a @ (p @ columns) + rows - rows @ p @ a - p.mT @ (g @ p.mT)
 
 
-solve_p: Primitive = Primitive("solve", np.linalg.solve, joint_vjp=_solve_vjp)
-inv_p = Primitive("inv", np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT)
-pinv_p = Primitive("pinv", np.linalg.pinv, _pinv_vjp)
-cofactors: Primitive = Primitive("cofactors", _cofactors, _cofactors_vjp)
-det_p = Primitive("det", np.linalg.det, lambda g, y, a: chain(g[..., None, None], cofactors(a)))
-packed_slogdet = Primitive("slogdet", lambda a: pack(np.linalg.slogdet(a), a.shape[:-2]), _slogdet_vjp)
+def _solve_type(a: Value, b: Value) -> ArrayType:
+    return np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:], lapack_dtype(a, b)
+
+
+def _pinv_type(a: Value, cutoff: Value) -> ArrayType:
+    np.broadcast_to(shape_only(cutoff.shape), a.shape[:-2])  # This raises unless there is one for each matrix.
+    return shape_only(a.shape).mT.shape, lapack_dtype(a)
+
+
+solve_p: Primitive = Primitive("solve", np.linalg.solve, joint_vjp=_solve_vjp, shape_rule=_solve_type)
+inv_p = Primitive("inv", np.linalg.inv, lambda g, y, a: -y.mT @ g @ y.mT, shape_rule=square_type)
+pinv_p = Primitive("pinv", np.linalg.pinv, _pinv_vjp, shape_rule=_pinv_type)
+cofactors: Primitive = Primitive("cofactors", _cofactors, _cofactors_vjp, shape_rule=square_type)
+det_p = Primitive(
+    "det",
+    np.linalg.det,
+    lambda g, y, a: chain(g[..., None, None], cofactors(a)),
+    shape_rule=lambda a: (a.shape[:-2], lapack_dtype(a)),
+)
+slogdet_p = Primitive(
+    "slogdet", np.linalg.slogdet, _slogdet_vjp, multiple_results=True, shape_rule=lambda a: factor_types(a, (), ())
+)
 
 
 @implements(np.linalg.solve)
@@ -83,8 +108,7 @@ def det(a: Value) -> Value:
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Value) -> Any:
-    packed = packed_slogdet(as_matrices(a, "slogdet", square=True))
-    return SlogdetResult(packed[..., 0], packed[..., 1])
+    return SlogdetResult(*slogdet_p(as_matrices(a, "slogdet", square=True)))
 
 
 def _default_rtol(a: Value) -> float:

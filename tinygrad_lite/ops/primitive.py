@@ -1,6 +1,7 @@
 """Primitives, and the one point at which they dispatch on the kind of value they are given."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -10,14 +11,19 @@ from tinygrad_lite.ops.quiet import quietly
 # A NumPy array or scalar, a Python number, a Tensor, or the compiler's symbolic array.
 type Value = Any
 type Shape = tuple[int, ...]
+type ArrayType = tuple[Shape, np.dtype[Any]]
+# From operands, each a dtype or a Python number, to the dtypes that they are cast to and last that of the result.
+type Promotion = Callable[..., Sequence[np.dtype[Any]]]
 
+# The library's primitives, listed so that tests can check that none is left out.
 PRIMITIVES: dict[str, Primitive] = {}
+# Our implementation of each NumPy function.
 OVERRIDES: dict[Callable[..., Any], Callable[..., Any]] = {}
 _NUMPY_TYPES = np.ndarray, np.generic
 
 
 class Operand:
-    """A value that takes over the primitives applied to it. Among several, the highest `_priority` does."""
+    """A value that handles the primitives applied to it. Among several operands, the highest `_priority` does."""
 
     __slots__ = ()
     _priority: ClassVar[int]
@@ -30,35 +36,51 @@ class Operand:
         raise NotImplementedError
 
     def _remember_logits(self, kind: str, logits: Value) -> None:
-        """Note that this value is the softmax or sigmoid of `logits`. Only Tensors keep the note."""
+        """Record that this value is the softmax or sigmoid of `logits`. Only Tensors do."""
 
     def _is_number(self) -> bool:
         """Whether this stands for a Python float."""
         return False
 
     def _as_array(self) -> Value:
-        """This value with a firm dtype, even if it stands for a Python number."""
+        """This value with a strong dtype, even if it stands for a Python number."""
         return self
 
     def _as_number(self) -> Value:
-        """This scalar, promoting as a Python float does."""
+        """This scalar with a weak dtype, as a Python float has."""
         raise NotImplementedError
 
 
 class Primitive:
-    """An operation that is not composed from others: a NumPy `forward` and its derivatives.
+    """An operation that is not composed from others: a NumPy `forward`, its VJPs and its shape rule.
 
-    Arrays are passed by position and everything else by keyword. There is one derivative for each operand that has
-    one, called as `derivative(g, y, *operands, **options)` with the result `y` and its gradient `g`. It is written in
-    pure NumPy (no mutation, no branch on values), so it runs on arrays, Tensors and symbolic arrays alike, and it
-    leaves broadcasting and dtypes to the engine. A `joint_vjp` returns the gradients of all operands at once.
+    Arrays are passed by position and everything else by keyword. The `name` is only for messages.
 
-    `kind` tells the compiler what it needs to know of `forward`: that it is "elementwise", or only makes a "view".
-    A `definition` is the same function in terms of other primitives, which the compiler then uses instead.
-    The `name` is only for messages: the compiler's rules belong to the primitive itself.
+    `derivatives` are the VJPs, one for each operand, called as `vjp(g, y, *operands, **options)` with the result `y`
+    and its cotangent `g`. They are pure NumPy (no mutation, no branch on values), so they run on arrays, Tensors and
+    symbolic arrays alike. The engine undoes broadcasting and promotion. A `joint_vjp` returns all cotangents at once.
+
+    With `multiple_results`, `forward` returns a tuple. Its VJPs get `y` and `g` as dicts by position, and `g` has only
+    the results that have a cotangent.
+
+    `shape_rule(*operands, **options)` gives the result's shape and dtype, or a list of such pairs, from those of the
+    operands, which must be arrays. It raises where `forward` would for those. Three sorts of primitive need none:
+    an "elementwise" `kind` with a `promotion` rule, a "view", and one with a `definition` in terms of other primitives,
+    which the compiler traces in its place. Any other without a shape rule is run on example values.
     """
 
-    __slots__ = ("definition", "differentiable", "forward", "joint_vjp", "kind", "name", "vjps")
+    __slots__ = (
+        "definition",
+        "differentiable",
+        "forward",
+        "joint_vjp",
+        "kind",
+        "multiple_results",
+        "name",
+        "promotion",
+        "shape_rule",
+        "vjps",
+    )
 
     def __init__(
         self,
@@ -66,7 +88,10 @@ class Primitive:
         forward: Callable[..., Value],
         *derivatives: Callable[..., Value] | None,
         joint_vjp: Callable[..., Sequence[Value]] | None = None,
+        multiple_results: bool = False,
+        shape_rule: Callable[..., ArrayType | list[ArrayType]] | None = None,
         kind: Literal["elementwise", "view", "other"] = "other",
+        promotion: Promotion | None = None,
         definition: Callable[..., Value] | None = None,
         listed: bool = True,
     ) -> None:
@@ -75,7 +100,14 @@ class Primitive:
         self.vjps = derivatives
         self.joint_vjp = joint_vjp
         self.differentiable = bool(derivatives or joint_vjp)
+        self.multiple_results = multiple_results
+        self.shape_rule = shape_rule
+        if promotion is not None:
+            self.shape_rule = partial(_elementwise_type, promotion)
+        elif kind == "view":
+            self.shape_rule = partial(_view_type, forward)
         self.kind = kind
+        self.promotion = promotion
         self.definition = definition
         if listed:
             PRIMITIVES.setdefault(name, self)  # A user's primitive never takes the place of ours.
@@ -93,10 +125,21 @@ class Primitive:
         return self.name
 
 
-class DeferredGradient(NamedTuple):
-    """A share of a gradient that is much smaller than the gradient itself, such as a row and its `location`.
+def _elementwise_type(promotion: Promotion, *operands: Value, **options: Any) -> ArrayType:
+    shapes = {each.shape for each in operands} - {()}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    return shape, promotion(*[each.dtype for each in operands], **options)[-1]
 
-    The engine hands all parts of one gradient to `assemble(parts, shape)` at once, so that a loop that indexes an
+
+def _view_type(forward: Callable[..., Value], x: Value, **options: Any) -> ArrayType:
+    """NumPy finds the shape, by viewing an array that takes no memory."""
+    return forward(np.ndarray(x.shape, bool, bytes(1), 0, (0,) * x.ndim), **options).shape, x.dtype
+
+
+class DeferredGradient(NamedTuple):
+    """A cotangent in a compact form, such as one row of it and the `location` of that row.
+
+    The engine passes all such terms of one gradient to `assemble(terms, shape)` at once, so that a loop that indexes an
     array, or multiplies by it, pays for the size of the array only once.
     """
 
@@ -105,13 +148,13 @@ class DeferredGradient(NamedTuple):
     location: Any
 
 
-def sum_by_key(shares: Iterable[tuple[Any, Value]]) -> dict[Any, Value]:
-    """Gradients added up by what they belong to. Those that belong to None are left out."""
-    added: dict[Any, Value] = {}
-    for key, share in shares:
+def sum_by_key(terms: Iterable[tuple[Any, Value]]) -> dict[Any, Value]:
+    """The sum of the values for each key. The key None is left out."""
+    sums: dict[Any, Value] = {}
+    for key, term in terms:
         if key is not None:
-            added[key] = added[key] + share if key in added else share
-    return added
+            sums[key] = sums[key] + term if key in sums else term
+    return sums
 
 
 def implements[Function: Callable[..., Any]](*numpy_functions: Callable[..., Any]) -> Callable[[Function], Function]:
@@ -124,13 +167,25 @@ def implements[Function: Callable[..., Any]](*numpy_functions: Callable[..., Any
     return register
 
 
-def from_ufunc(ufunc: np.ufunc, *derivatives: Callable[..., Value] | None, quiet: bool = False) -> Primitive:
-    """The primitive that stands for a NumPy ufunc.
+def from_ufunc(ufunc: np.ufunc, *vjps: Callable[..., Value] | None, quiet: bool = False) -> Primitive:
+    """The primitive that implements a NumPy ufunc.
 
     `quiet` is for functions with a limited domain: NaN in the branch that `where` discards deserves no warning.
     """
     forward = quietly(ufunc) if quiet else ufunc
-    return implements(ufunc)(Primitive(ufunc.__name__, forward, *derivatives, kind="elementwise"))
+    return implements(ufunc)(
+        Primitive(ufunc.__name__, forward, *vjps, kind="elementwise", promotion=promotion_of(ufunc))
+    )
+
+
+def promotion_of(ufunc: np.ufunc) -> Promotion:
+    """NumPy's own promotion rule for a ufunc."""
+
+    def promotion(*operands: Any) -> Sequence[np.dtype[Any]]:
+        kinds = [type(each) if type(each) in (int, float) else np.result_type(each) for each in operands]
+        return ufunc.resolve_dtypes((*kinds, None))
+
+    return promotion
 
 
 def as_array(value: Value) -> Value:
@@ -141,5 +196,5 @@ def as_array(value: Value) -> Value:
 
 
 def as_number(value: Value) -> Value:
-    """A scalar as a Python float, or its traced equal: it keeps its precision, yet does not widen float32 arrays."""
+    """A scalar as a Python float, or a traced one: it keeps its precision, yet does not widen float32 arrays."""
     return value._as_number() if isinstance(value, Operand) else float(value)

@@ -10,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.blas import multiply_matrices
 from tinygrad_lite.ops.foreign import refuse_foreign
-from tinygrad_lite.ops.primitive import DeferredGradient, Operand, Primitive, Shape, Value, implements
+from tinygrad_lite.ops.primitive import ArrayType, DeferredGradient, Operand, Primitive, Shape, Value, implements
 from tinygrad_lite.ops.reductions import sum_p
+from tinygrad_lite.ops.shape_rules import common_dtype
 from tinygrad_lite.ops.shapes import (
     as_arrays,
     concatenate_p,
@@ -52,8 +53,16 @@ def _affine(x: Value, weight: Value, bias: Value) -> Value:
     return np.add(result, bias, out=result) if result.dtype is bias.dtype else result + bias
 
 
+def _matmul_type(a: Value, b: Value) -> ArrayType:
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError("the inner extents must be equal")
+    return (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), common_dtype(a, b)
+
+
 # Both operands have at least two axes.
-matmul_p: Primitive = Primitive("matmul", multiply_matrices, lambda g, y, a, b: matmul_p(g, b.mT), _matmul_rhs_vjp)
+matmul_p: Primitive = Primitive(
+    "matmul", multiply_matrices, lambda g, y, a, b: matmul_p(g, b.mT), _matmul_rhs_vjp, shape_rule=_matmul_type
+)
 # x @ weight.T + bias, with one bias for all rows or one for each. As one node, it makes small networks a third faster.
 affine_p = Primitive(
     "affine",

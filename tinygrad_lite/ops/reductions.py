@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.ops.arithmetic import astype, discard, divide
 from tinygrad_lite.ops.chain_rule import chain
-from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array, implements
+from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value, as_array, implements
+from tinygrad_lite.ops.shape_rules import probed_dtype
 from tinygrad_lite.ops.shapes import Axes, broadcast_p, broadcast_to, concatenate, reshape_p, transpose_p
 
 # Float32 terms that may be added one after another before rounding reaches the sixth digit.
@@ -61,6 +62,10 @@ def _max(x: Value, axes: Shape, keepdims: bool) -> Value:
     return rows[np.arange(len(rows)), rows.argmax(1)].reshape(reduced_shape(x.shape, axes, keepdims))
 
 
+def _min(x: Value, axes: Shape, keepdims: bool) -> Value:
+    return np.minimum.reduce(x, axes, keepdims=keepdims)
+
+
 def with_kept_axes(reduced: Value, shape: Shape, axes: Shape) -> Value:
     """The result of reducing an array of `shape`, in a form that broadcasts against that array."""
     if reduced.ndim in (0, len(shape)):
@@ -87,7 +92,11 @@ def _extremum_vjp(g: Value, y: Value, x: Value, axes: Shape, keepdims: bool) -> 
     return chain(with_kept_axes(g, x.shape, axes) / ties, is_extremum)
 
 
-sum_p: Primitive = Primitive("sum", _sum, _sum_vjp)
+def _reduced_type(ufunc: np.ufunc) -> Callable[..., ArrayType]:
+    return lambda x, axes, keepdims: (reduced_shape(x.shape, axes, keepdims), probed_dtype(ufunc.reduce, x, axis=axes))
+
+
+sum_p: Primitive = Primitive("sum", _sum, _sum_vjp, shape_rule=_reduced_type(np.add))
 # Nearly every loss ends in a mean, and as one node it takes half the time.
 mean_p = Primitive(
     "mean",
@@ -95,8 +104,8 @@ mean_p = Primitive(
     lambda g, y, x, axes, keepdims: _sum_vjp(_divide_by_count(g, x), y, x, axes, keepdims),
     definition=lambda x, axes, keepdims: _divide_by_count(sum_p(x, axes=axes, keepdims=keepdims), x),
 )
-max_p = Primitive("max", _max, _extremum_vjp)
-min_p = Primitive("min", lambda x, axes, keepdims: np.minimum.reduce(x, axes, keepdims=keepdims), _extremum_vjp)
+max_p = Primitive("max", _max, _extremum_vjp, shape_rule=_reduced_type(np.maximum))
+min_p = Primitive("min", _min, _extremum_vjp, shape_rule=_reduced_type(np.minimum))
 
 
 def as_axes(axis: Axes, rank: int) -> Shape:

@@ -10,8 +10,9 @@ from numpy.typing import DTypeLike
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.gathers import flip
-from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
+from tinygrad_lite.ops.primitive import ArrayType, Primitive, Value, as_array, implements
 from tinygrad_lite.ops.reductions import flatten_axes, masked, reduced_shape
+from tinygrad_lite.ops.shape_rules import probed_dtype
 from tinygrad_lite.ops.shapes import Axes, along, broadcast_to, concatenate, reshape, with_axis
 
 # Elements that make a call of np.add worth its cost.
@@ -87,12 +88,19 @@ def _others_vjp(g: Value, y: Value, x: Value) -> Value:
     return preceding_vjp(g, x) + flip(preceding_vjp(flip(g, -1), flip(x, -1)), -1)
 
 
-cumsum_p = Primitive("cumsum", _cumsum, _cumsum_vjp)
-cumprod_p: Primitive = Primitive("cumprod", np.cumprod, _cumprod_vjp)
+def _scanned_type(x: Value, axis: int) -> ArrayType:
+    return x.shape, probed_dtype(np.cumsum, x, axis=axis)
+
+
+cumsum_p = Primitive("cumsum", _cumsum, _cumsum_vjp, shape_rule=_scanned_type)
+cumprod_p: Primitive = Primitive("cumprod", np.cumprod, _cumprod_vjp, shape_rule=_scanned_type)
 # These two work along the last axis. The first gives, for each element, the product of all others.
 product_of_others = Primitive("product_of_others", _others, _others_vjp, definition=_others_without_dividing)
 prod_p = Primitive(
-    "prod", lambda x: np.multiply.reduce(x, -1), lambda g, y, x: chain(g[..., None], product_of_others(x))
+    "prod",
+    lambda x: np.multiply.reduce(x, -1),
+    lambda g, y, x: chain(g[..., None], product_of_others(x)),
+    shape_rule=lambda x: (x.shape[:-1], probed_dtype(np.prod, x)),
 )
 
 

@@ -12,7 +12,8 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.arithmetic import astype
-from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value, as_array, implements
+from tinygrad_lite.ops.primitive import ArrayType, Operand, Primitive, Shape, Value, as_array, implements
+from tinygrad_lite.ops.shape_rules import common_dtype
 
 type Axes = int | Sequence[int] | None
 
@@ -39,6 +40,13 @@ def _concatenate_vjp(g: Value, y: Value, *arrays: Value, axis: int) -> list[Valu
     return [g[along(axis, start, stop)] for start, stop in itertools.pairwise(offsets)]
 
 
+def _concatenate_type(*arrays: Value, axis: int) -> ArrayType:
+    if len({(array.shape[:axis], array.shape[axis + 1 :], array.ndim) for array in arrays}) > 1:
+        raise ValueError(f"the shapes must be equal except along axis {axis}")
+    shape = arrays[0].shape
+    return (*shape[:axis], sum(array.shape[axis] for array in arrays), *shape[axis + 1 :]), common_dtype(*arrays)
+
+
 reshape_p: Primitive = Primitive(
     "reshape", lambda x, shape: x.reshape(shape), lambda g, y, x, shape: reshape_p(g, shape=x.shape), kind="view"
 )
@@ -49,7 +57,12 @@ transpose_p: Primitive = Primitive(
     kind="view",
 )
 broadcast_p = Primitive("broadcast_to", _broadcast, lambda g, y, x, shape: g, kind="view")
-concatenate_p = Primitive("concatenate", lambda *arrays, axis: np.concatenate(arrays, axis), joint_vjp=_concatenate_vjp)
+concatenate_p = Primitive(
+    "concatenate",
+    lambda *arrays, axis: np.concatenate(arrays, axis),
+    joint_vjp=_concatenate_vjp,
+    shape_rule=_concatenate_type,
+)
 
 
 def as_shape(shape: Any) -> Shape:

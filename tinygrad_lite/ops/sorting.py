@@ -12,6 +12,7 @@ from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.gathers import take, take_along_axis
 from tinygrad_lite.ops.primitive import Primitive, Value, as_array, implements
 from tinygrad_lite.ops.reductions import flatten_axes, reduced_shape
+from tinygrad_lite.ops.shape_rules import probed_dtype
 from tinygrad_lite.ops.shapes import Axes, along, as_arrays, moveaxis, reshape, vector_along, with_axis
 
 
@@ -25,8 +26,14 @@ def _position_of(name: str, find: Callable[..., Value], extreme: Callable[..., V
 
 argmax_p = _position_of("argmax", np.argmax, reductions.max)
 argmin_p = _position_of("argmin", np.argmin, reductions.min)
-argsort_p = Primitive("argsort", lambda x, axis: np.argsort(x, axis, stable=True))
-searchsorted_p = Primitive("searchsorted", np.searchsorted)
+argsort_p = Primitive(
+    "argsort", lambda x, axis: np.argsort(x, axis, stable=True), shape_rule=lambda x, axis: (x.shape, np.dtype(np.intp))
+)
+searchsorted_p = Primitive(
+    "searchsorted",
+    np.searchsorted,
+    shape_rule=lambda table, x, side: (x.shape, probed_dtype(np.searchsorted, table, x, side=side)),
+)
 
 
 def _locate(primitive: Primitive, a: Value, axis: int | None, keepdims: bool) -> Value:

@@ -23,6 +23,7 @@ from tinygrad_lite.ops.indexing import (
     view_for_indices,
 )
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array
+from tinygrad_lite.ops.shape_rules import like_first
 from tinygrad_lite.ops.shapes import broadcast_to, moveaxis, reshape, shape_only
 
 
@@ -53,12 +54,13 @@ def _set_vjp_values(g: Value, y: Value, x: Value, values: Value, *indices: Value
     return where(reshape(is_last, batch + (1,) * (selected.ndim - 1)), selected, g.dtype.type(0))
 
 
-update_set: Primitive = Primitive("update_set", _set, _set_vjp_x, _set_vjp_values)
+update_set: Primitive = Primitive("update_set", _set, _set_vjp_x, _set_vjp_values, shape_rule=like_first)
 update_add = Primitive(
     "update_add",
     _add,
     lambda g, y, x, values, *indices, key, axes: g,
     lambda g, y, x, values, *indices, key, axes: select(g, indices, key, axes),
+    shape_rule=like_first,
 )
 
 

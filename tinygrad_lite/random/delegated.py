@@ -7,34 +7,51 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
 from tinygrad_lite.errors import RangeError
-from tinygrad_lite.ops.primitive import Primitive, Shape, Value, as_array
+from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value, as_array
 from tinygrad_lite.ops.shapes import as_shape
 from tinygrad_lite.random.continuous import location_scale
 from tinygrad_lite.random.stream import next_bits, sample_shape
 from tinygrad_lite.state import read
 
+# For each distribution of vectors, the position of the parameter that has their length.
+_VECTOR_PARAMETERS = {"dirichlet": 0, "multinomial": 1, "multivariate_hypergeometric": 0}
 
-def _draw(seed: Value, *parameters: Value, name: str, size: Shape | None) -> Value:
+
+def _draw(seed: Value, *parameters: Value, name: str, size: Shape | None, dtype: DTypeLike) -> Value:
     try:
-        return np.asarray(getattr(np.random.default_rng(seed.item()), name)(*parameters, size))
+        return np.asarray(getattr(np.random.default_rng(seed.item()), name)(*parameters, size), dtype)
     except ValueError as error:
-        raise RangeError(f"{name} cannot be drawn with these arguments: {error}") from None
+        raise _refusal(name, error) from None
 
 
-draw = Primitive("draw", _draw, listed=False)
+def _draw_type(seed: Value, *parameters: Value, name: str, size: Shape | None, dtype: DTypeLike) -> ArrayType:
+    shapes, event = [each.shape for each in parameters], ()
+    if (position := _VECTOR_PARAMETERS.get(name)) is not None:
+        shapes[position], event = shapes[position][:-1], shapes[position][-1:]
+    try:
+        return (np.broadcast_shapes(*shapes) if size is None else size) + event, np.dtype(dtype)
+    except ValueError as error:
+        raise _refusal(name, error) from None
 
 
-def sample_with_numpy(name: str, size: Any, *parameters: Value) -> Tensor:
+def _refusal(name: str, error: ValueError) -> RangeError:
+    return RangeError(f"{name} cannot be drawn with these arguments: {error}")
+
+
+draw = Primitive("draw", _draw, shape_rule=_draw_type, listed=False)
+
+
+def sample_with_numpy(name: str, size: Any, *parameters: Value, dtype: DTypeLike = np.int64) -> Tensor:
     """Sample with the method `name` of NumPy's Generator. No gradient reaches the parameters."""
     values = [read(each) if isinstance(each, Tensor) else as_array(each) for each in parameters]
-    return wrap(draw(next_bits(()), *values, name=name, size=None if size is None else as_shape(size)))
+    return wrap(draw(next_bits(()), *values, name=name, size=None if size is None else as_shape(size), dtype=dtype))
 
 
 def _sample_floats(name: str, size: Any, *parameters: Value, dtype: DTypeLike = np.float32) -> Tensor:
     for parameter in parameters:
         if isinstance(parameter, Tensor):
             parameter._refuse_to_drop_gradient(f"tl.random.{name} has no derivative for this parameter, so it")
-    return as_tensor(sample_with_numpy(name, size, *parameters), dtype)
+    return as_tensor(sample_with_numpy(name, size, *parameters, dtype=np.float64), dtype)
 
 
 def standard_gamma(shape: Value, size: Any = None, dtype: DTypeLike = np.float32) -> Tensor:

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.nn import Dense, Module
 from tinygrad_lite.ops.primitive import Primitive, Value
+from tinygrad_lite.ops.shape_rules import common_dtype
 from tinygrad_lite.training.tables import Array
 
 
@@ -28,11 +29,18 @@ def _selected(rows: Array, values: Array, columns: Array, starts: Array, *, widt
 
 
 _transposed_sparse_matmul = Primitive(
-    "transposed_sparse_matmul", lambda g, *matrix, width: _selected(*matrix, width=width).T @ g, listed=False
+    "transposed_sparse_matmul",
+    lambda g, *matrix, width: _selected(*matrix, width=width).T @ g,
+    shape_rule=lambda g, rows, values, *structure, width: ((width, g.shape[1]), common_dtype(g, values)),
+    listed=False,
 )
 _sparse_matmul = Primitive(
     "sparse_matmul",
     lambda weight, *matrix, width: _selected(*matrix, width=width) @ weight,
     lambda g, y, weight, *matrix, width: _transposed_sparse_matmul(g, *matrix, width=width),
+    shape_rule=lambda weight, rows, values, *structure, width: (
+        (len(rows), weight.shape[1]),
+        common_dtype(weight, values),
+    ),
     listed=False,
 )

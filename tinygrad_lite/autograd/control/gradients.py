@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_lite.autograd import engine, presence
 from tinygrad_lite.autograd.control.tracing import Step, Trace, Variable, trace_body
-from tinygrad_lite.autograd.discarding import CLEARERS, DISCARDING
+from tinygrad_lite.autograd.discarding import DISCARDING, SANITIZERS
 from tinygrad_lite.autograd.graph import Node, ancestry, leaf, oldest_first
 from tinygrad_lite.autograd.modes import no_grad, recording
 from tinygrad_lite.autograd.operands import PYTHON_NUMBERS
@@ -37,7 +37,7 @@ def run_region(step: Step, carry: Any, xs: Any, trips: Trips, is_pure: bool = Fa
     node = Node(primitive, values, {"body": body}, parents, body.residuals) if any(parents) else None
 
     def result(inside: Variable, name: Hashable, value: Value) -> Variable:
-        return Variable(value, inside.node and node and project(node, name, value))
+        return Variable(value, inside.node and project(node, name, value))
 
     finals = list(map(result, body.following, range(len(trace.finals)), trace.finals))
     stacks = [
@@ -55,7 +55,7 @@ class _Body:
         self._inside = {*self._carries, *self._rows} - {None}
         self.captured: list[Variable] = []
         self._stand_ins: dict[Hashable, Variable] = {}  # What takes the place of each captured value.
-        self._inner_results: dict[Node | None, dict[Hashable, Variable]] = {}  # Those of each nested region.
+        self._inner_results: dict[Node | None, dict[Hashable, Variable]] = {}  # Those of each node with several.
 
         nodes = self._find_inside([each.node for each in trace.following + trace.outputs.variables])
         used = [each for node in nodes for each in self._convert(node)]
@@ -65,7 +65,7 @@ class _Body:
         self.residuals[_COUNT] = self._region.trips.count
         self._used = used  # Their ids are keys, so they must stay alive.
         self.discards = any(node.primitive in DISCARDING for node in nodes)
-        inner_bodies = [node.options["body"] for node in nodes if node in self._inner_results]
+        inner_bodies = [node.options["body"] for node in nodes if node.primitive in (_region_p, _discarding_region_p)]
         self.is_dynamic: bool = self._region.trips.kind != "scan" or any(body.is_dynamic for body in inner_bodies)
 
     def vjp(self, cotangents: ByResult, residuals: Results, *operands: Value) -> list[Value]:
@@ -219,5 +219,6 @@ def _after_discarding(*values: Value, body: _Body) -> tuple[Value, ...]:
 _region_p, _discarding_region_p = [
     Primitive("region", id, joint_vjp=lambda *values, body: body.vjp(*values), listed=False) for _ in range(2)
 ]
-CLEARERS[_region_p] = CLEARERS[_discarding_region_p] = _after_discarding
+SANITIZERS[_region_p] = SANITIZERS[_discarding_region_p] = _after_discarding
+presence.RULES[_region_p] = presence.RULES[_discarding_region_p] = lambda *values, body: body.presence(*values)
 DISCARDING.add(_discarding_region_p)

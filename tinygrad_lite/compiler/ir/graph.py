@@ -32,6 +32,10 @@ ROW = Primitive("row", lambda stack, *index: stack[0], listed=False)
 # undefined unless the body ran.
 FINAL, STACK, TOTAL, YIELD = map(_structural, ["final", "stack", "total", "yield"])
 
+# A node with multiple results is a scalar of the dtype `TUPLE`. Only its projections use it, in the same region.
+TUPLE = np.dtype(object)
+PROJECT = Primitive("project", lambda results, index: results[index], listed=False)
+
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:

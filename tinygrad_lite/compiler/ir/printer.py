@@ -50,8 +50,8 @@ class Printer:
     def _statements(self, body: Iterable[ir.Statement]) -> Lines:
         for each in body:
             if isinstance(each, Node):
-                value = f"{self._values[each]}: {each.dtype}{list(each.shape)}"
-                yield f"{value} = {each.primitive}({self._arguments(each)})"
+                kind = "tuple" if each.primitive.multiple_results else f"{each.dtype}{list(each.shape)}"
+                yield f"{self._values[each]}: {kind} = {each.primitive}({self._arguments(each)})"
                 continue
             yield f"{type(each).__name__.lower()}({self._arguments(each)}):"
             yield from _indented(self._statements([*each.carries, *each.body]))
@@ -102,7 +102,7 @@ class Printer:
         text = f"NumPy {call.node.primitive}({', '.join(map(self._array, call.operands))})"
         if call.passed:
             return f"unless {self._element(call.passed, [])}: {text}"
-        return f"{self._array(call.result)} = {text}" if call.result else text
+        return f"{', '.join(map(self._array, call.results.values()))} = {text}"
 
     def _tiled(self, tiled: Tiled) -> Lines:
         notes = {

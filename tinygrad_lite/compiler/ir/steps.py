@@ -48,15 +48,15 @@ class PrefixScan:
 
 @dataclass(frozen=True, eq=False)
 class HostCall:
-    """A node that NumPy computes between native steps.
+    """A node that NumPy computes between native steps. `results` has a place for it, or for each of its projections.
 
-    A check has no `result`. It is called only if native code has found `passed` false, to raise the very error that
+    A check has no results. It is called only if native code has found `passed` false, to raise the very error that
     eager code would. It counts as writing the array that it checks, so that readers wait for it.
     """
 
     node: Node
     operands: tuple[Access, ...]
-    result: Access | None = None
+    results: dict[Node, Access] = field(default_factory=dict)
     passed: Access | None = None
 
     @property
@@ -65,15 +65,16 @@ class HostCall:
 
     @property
     def writes(self) -> list[Buffer]:
-        return [(self.result or self.operands[0]).buffer]
+        return [access.buffer for access in self.results.values() or self.operands[:1]]
 
     def with_accesses(self, function: Callable[[Access], Access]) -> HostCall:
         """The call with `function` applied to each Access."""
-        result, passed = (access and function(access) for access in (self.result, self.passed))
-        return HostCall(self.node, tuple(map(function, self.operands)), result, passed)
+        results = {node: function(access) for node, access in self.results.items()}
+        return HostCall(self.node, tuple(map(function, self.operands)), results, self.passed and function(self.passed))
 
     def __str__(self) -> str:
-        return "check" if self.result is None else f"NumPy {list(self.node.shape)}: {self.node.primitive}"
+        shapes = ", ".join([str(list(node.shape)) for node in self.results])
+        return f"NumPy {shapes}: {self.node.primitive}" if self.results else "check"
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Access, Slot, dense
-from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, Graph, Node, Order
+from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, PROJECT, Graph, Node, Order
 from tinygrad_lite.compiler.ir.kernels import Kernel, copy
 from tinygrad_lite.compiler.ir.layouts import memory_order, viewed
 from tinygrad_lite.compiler.ir.steps import HostCall
@@ -61,6 +61,10 @@ class Lowering(StepBuilder):
         self._owner = inlining.owners(graph)
         self._needing_subnormals = needing_subnormals(graph)
         self._inlined: dict[Node, list[Node]] = defaultdict(list)
+        self._projections: dict[Node, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            if node.primitive is PROJECT:
+                self._projections[node.operands[0]].append(node)
         for node in graph.inputs:
             self.places[node] = self._slot(node, node.options["order"])
 
@@ -69,7 +73,9 @@ class Lowering(StepBuilder):
         if node in self._owner:
             for owner in self._owner[node]:
                 self._inlined[owner].append(node)
-        elif node.primitive not in (INPUT, LITERAL):
+        elif node.primitive.multiple_results:
+            self.places |= self._host_call(node, self._projections[node])
+        elif node.primitive not in (INPUT, LITERAL, PROJECT):
             start = len(self.steps)
             self.places[node] = self._computed(node) if node.size else dense(node.shape, node.dtype)
             self.set_underflow(start, node, *self._inlined[node])
@@ -109,12 +115,12 @@ class Lowering(StepBuilder):
         has_arithmetic = node.dtype.kind != "b" and node.dtype != np.float16
         rule = (_RULES if has_arithmetic else _RULES_FOR_ANY_DTYPE).get(node.primitive)
         result = rule(self, node, *node.operands, **node.options) if rule else None
-        return result or self._host_call(node)
+        return result or self._host_call(node, [node])[node]
 
-    def _host_call(self, node: Node) -> Access:
-        result = dense(node.shape, node.dtype)
-        self.steps.append(HostCall(node, tuple(map(self.place, node.operands)), result))
-        return result
+    def _host_call(self, node: Node, results: Sequence[Node]) -> dict[Node, Access]:
+        places = {each: dense(each.shape, each.dtype) for each in results}
+        self.steps.append(HostCall(node, tuple(map(self.place, node.operands)), places))
+        return places
 
     def _view(self, node: Node) -> Access:
         place, shape = self.place(node.operands[0]), node.operands[0].shape

@@ -37,7 +37,7 @@ class _Search:
         for number, step in enumerate(steps):
             for buffer in step.reads:
                 self._readers[buffer].add(number)
-            is_check = isinstance(step, HostCall) and step.result is None
+            is_check = isinstance(step, HostCall) and not step.results
             for buffer in [] if is_check else step.writes:
                 self._writers[buffer].add(number)
 

@@ -11,7 +11,7 @@ from tinygrad_lite.compiler.ir.steps import Conditional, HostCall, If, Region, S
 
 def changed(step: Step) -> list[Buffer]:
     """The buffers whose contents a step changes. A check only counts as a write for the sake of order."""
-    return [] if isinstance(step, HostCall) and step.result is None else step.writes
+    return [] if isinstance(step, HostCall) and not step.results else step.writes
 
 
 def overwritten(step: Step) -> set[Buffer]:

@@ -96,9 +96,7 @@ class CommandBuffer:
     def _add_host_call(self, call: HostCall, scope: _Scope) -> None:
         branch = call.passed and self._branch(call.passed, 0, scope)
         position = self._add(PYTHON)
-        self._extend(
-            position, [each._replace(offset=0) if each else 0 for each in (*call.operands, call.result)], scope
-        )
+        self._extend(position, [each._replace(offset=0) for each in (*call.operands, *call.results.values())], scope)
         self.host_calls[position] = call
         if branch:
             self._land(branch, scope)

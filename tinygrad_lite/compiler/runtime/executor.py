@@ -166,19 +166,19 @@ class Executor:
     def _host_call(self, position: int) -> None:
         if (call := self._commands.host_calls.get(position)) is None:
             return  # A long loop has only come back for Python to see Ctrl-C.
-        node = call.node
-        *addresses, result_address = self._words[self._commands.arguments(position)]
-        operands = list(map(_array_at, addresses, call.operands, [operand.shape for operand in node.operands]))
+        addresses, primitive = self._words[self._commands.arguments(position)], call.node.primitive
+        operands = list(map(_array_at, addresses, call.operands, [operand.shape for operand in call.node.operands]))
         for operand in operands:
             operand.flags.writeable = False
-        result = np.asarray(node.primitive.forward(*operands, **node.options))
-        if call.result is not None:
+        returned = primitive.forward(*operands, **call.node.options)
+        for (node, place), address in zip(call.results.items(), addresses[len(operands) :], strict=True):
+            result = np.asarray(returned[node.options["index"]] if primitive.multiple_results else returned)
             if (result.shape, result.dtype) != (node.shape, node.dtype):
                 raise ShapeError(
-                    f"{node.primitive} gave {result.dtype}{list(result.shape)}, but {node.dtype}{list(node.shape)} "
+                    f"{primitive} gave {result.dtype}{list(result.shape)}, but {node.dtype}{list(node.shape)} "
                     "when it was traced. Compiled code needs shapes that do not depend on values."
                 )
-            _array_at(result_address, call.result, node.shape)[...] = result
+            _array_at(address, place, node.shape)[...] = result
 
 
 def _array_at(address: int, access: Access, shape: Shape) -> Array:

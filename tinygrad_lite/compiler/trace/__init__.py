@@ -1,1 +1,1 @@
-"""Tracing: symbolic arrays, type inference and graph rewrites."""
+"""Tracing: symbolic arrays, promotion and graph rewrites."""

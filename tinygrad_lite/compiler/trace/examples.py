@@ -19,14 +19,14 @@ class Examples:
         self.values: dict[Node, Value] = {}
 
     @quietly
-    def result(self, primitive: Primitive, operands: Sequence[Node], options: dict[str, Any]) -> np.ndarray[Any, Any]:
+    def result(self, primitive: Primitive, operands: Sequence[Node], options: dict[str, Any]) -> Value:
         """An example of `primitive(*operands, **options)`."""
         try:
-            return np.asarray(primitive.forward(*map(self._value, operands), **options))
+            return _run(primitive, list(map(self._value, operands)), options)
         except Exception:
             # The values may be ones that a branch guards against. If they are not, the error comes at run time.
             with contextlib.suppress(Exception):
-                return np.asarray(primitive.forward(*[placeholder(n.shape, n.dtype) for n in operands], **options))
+                return _run(primitive, [placeholder(each.shape, each.dtype) for each in operands], options)
             raise
 
     def _value(self, root: Node) -> Value:
@@ -37,7 +37,11 @@ class Examples:
             if missing := [each for each in node.operands if each not in self.values]:
                 stack += [node, *missing]
             else:
-                self.values[node] = np.broadcast_to(
-                    self.result(node.primitive, node.operands, node.options), node.shape
-                )
+                value = self.result(node.primitive, node.operands, node.options)
+                self.values[node] = value if node.primitive.multiple_results else np.broadcast_to(value, node.shape)
         return self.values[root]
+
+
+def _run(primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
+    result = primitive.forward(*operands, **options)
+    return tuple(map(np.asarray, result)) if primitive.multiple_results else np.asarray(result)

@@ -20,10 +20,10 @@ _TYPES: dict[str, type] = {"b": bool, "i": int, "f": float}
 _COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
 _DIVISIONS = operator.truediv, operator.floordiv, operator.mod
 # On integers these are computed in float64, which is exact up to the limit and cannot wrap around beyond it.
-_GROWING = operator.add, operator.sub, operator.mul, operator.pow, operator.lshift
+_MAY_OVERFLOW = operator.add, operator.sub, operator.mul, operator.pow, operator.lshift
 _INTEGER_LIMIT = 2**53
-_ONLY_OF_ARRAYS = {name for name in dir(Symbolic) if name[0] != "_"} - {*dir(float), "node", "recorder", "weak"}
-_ONLY_OF_ARRAYS |= {"__len__", "__iter__", "__getitem__"}
+_ARRAY_ATTRIBUTES = {name for name in dir(Symbolic) if name[0] != "_"} - {*dir(float), "node", "recorder", "weak"}
+_ARRAY_ATTRIBUTES |= {"__len__", "__iter__", "__getitem__"}
 
 
 def _operator(operation: Operation, is_reflected: bool = False) -> Operation:
@@ -41,22 +41,22 @@ def _operator(operation: Operation, is_reflected: bool = False) -> Operation:
     return method
 
 
-def _both_ways(operation: Operation) -> tuple[Operation, Operation]:
+def _operator_and_reflected(operation: Operation) -> tuple[Operation, Operation]:
     return _operator(operation), _operator(operation, is_reflected=True)
 
 
 class Number(Symbolic):
     """Stands for a Python bool, int or float, as its node's dtype says."""
 
-    __slots__ = ("_is_natural",)
+    __slots__ = ("_is_nonnegative",)
     weak: ClassVar[bool] = True
 
     def __init__(self, recorder: Recording, node: Node) -> None:
         super().__init__(recorder, node)
-        self._is_natural = node.dtype.kind == "b"  # An integer that is known not to be negative.
+        self._is_nonnegative = node.dtype.kind == "b"  # Tracked for integers only.
 
     def __getattribute__(self, name: str) -> Any:
-        if name in _ONLY_OF_ARRAYS and is_called_by_user():
+        if name in _ARRAY_ATTRIBUTES and is_called_by_user():
             raise AttributeError(f"{self._eager_type().__name__!r} object has no attribute {name!r}")
         return object.__getattribute__(self, name)
 
@@ -82,19 +82,19 @@ class Number(Symbolic):
     __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
     __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_operator, _COMPARISONS)
-    __add__, __radd__ = _both_ways(operator.add)
-    __sub__, __rsub__ = _both_ways(operator.sub)
-    __mul__, __rmul__ = _both_ways(operator.mul)
-    __truediv__, __rtruediv__ = _both_ways(operator.truediv)
-    __floordiv__, __rfloordiv__ = _both_ways(operator.floordiv)
-    __mod__, __rmod__ = _both_ways(operator.mod)
-    __divmod__, __rdivmod__ = _both_ways(divmod)
-    __pow__, __rpow__ = _both_ways(operator.pow)
-    __and__, __rand__ = _both_ways(operator.and_)
-    __or__, __ror__ = _both_ways(operator.or_)
-    __xor__, __rxor__ = _both_ways(operator.xor)
-    __lshift__, __rlshift__ = _both_ways(operator.lshift)
-    __rshift__, __rrshift__ = _both_ways(operator.rshift)
+    __add__, __radd__ = _operator_and_reflected(operator.add)
+    __sub__, __rsub__ = _operator_and_reflected(operator.sub)
+    __mul__, __rmul__ = _operator_and_reflected(operator.mul)
+    __truediv__, __rtruediv__ = _operator_and_reflected(operator.truediv)
+    __floordiv__, __rfloordiv__ = _operator_and_reflected(operator.floordiv)
+    __mod__, __rmod__ = _operator_and_reflected(operator.mod)
+    __divmod__, __rdivmod__ = _operator_and_reflected(divmod)
+    __pow__, __rpow__ = _operator_and_reflected(operator.pow)
+    __and__, __rand__ = _operator_and_reflected(operator.and_)
+    __or__, __ror__ = _operator_and_reflected(operator.or_)
+    __xor__, __rxor__ = _operator_and_reflected(operator.xor)
+    __lshift__, __rlshift__ = _operator_and_reflected(operator.lshift)
+    __rshift__, __rrshift__ = _operator_and_reflected(operator.rshift)
     __iadd__, __isub__, __imul__, __itruediv__ = __add__, __sub__, __mul__, __truediv__
     __ifloordiv__, __imod__, __ipow__ = __floordiv__, __mod__, __pow__
     __iand__, __ior__, __ixor__, __ilshift__, __irshift__ = __and__, __or__, __xor__, __lshift__, __rshift__
@@ -123,16 +123,18 @@ class _Arithmetic:
         if operation in _COMPARISONS:
             return self._recorder.handle(_compared(operation, *operands).node, weak=True)
         kind = _result_type(operation, *operands)
-        if kind is int and operation in _GROWING:
-            result = self._grown(operation, *operands)
+        if kind is int and operation in _MAY_OVERFLOW:
+            result = self._without_overflow(operation, *operands)
         else:
             result = self._computed(operation, *[_converted(each, kind) for each in operands])
-        keeps_sign = operation not in (operator.sub, operator.neg, operator.invert) and all(map(_is_natural, operands))
+        keeps_sign = operation not in (operator.sub, operator.neg, operator.invert) and all(
+            map(_is_nonnegative, operands)
+        )
         number: Any = self._recorder.handle(result.node, weak=True)
-        number._is_natural = kind is bool or (kind is int and (keeps_sign or operation is operator.abs))
+        number._is_nonnegative = kind is bool or (kind is int and (keeps_sign or operation is operator.abs))
         return number
 
-    def _grown(self, operation: Operation, *operands: Value) -> Value:
+    def _without_overflow(self, operation: Operation, *operands: Value) -> Value:
         a, b = (_converted(each, float) for each in operands)
         result = self._checked(a * 2.0**b, operation, a, b) if operation is operator.lshift else operation(a, b)
         if not all(isinstance(sample(each), bool) for each in operands):
@@ -172,7 +174,7 @@ class _Arithmetic:
 
 def _result_type(operation: Operation, *operands: Value) -> type:
     """Python's own answer, or its TypeError. An integer power whose exponent may be negative is taken as a float."""
-    if operation is operator.pow and not _is_natural(operands[1]):
+    if operation is operator.pow and not _is_nonnegative(operands[1]):
         return float
     return type(operation(*[sample(each) if type(each) is Number else _one(each) for each in operands]))
 
@@ -182,8 +184,8 @@ def _one(constant: float) -> float:
     return True if type(constant) is bool else 1 if isinstance(constant, int) else 1.0
 
 
-def _is_natural(value: Value) -> bool:
-    return value._is_natural if type(value) is Number else isinstance(value, int) and value >= 0
+def _is_nonnegative(value: Value) -> bool:
+    return value._is_nonnegative if type(value) is Number else isinstance(value, int) and value >= 0
 
 
 def _converted(value: Value, kind: type) -> Value:

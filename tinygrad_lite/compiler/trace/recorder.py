@@ -11,7 +11,9 @@ from tinygrad_lite.compiler.ir.constants import is_sizable
 from tinygrad_lite.compiler.ir.graph import (
     INPUT,
     LITERAL,
+    PROJECT,
     ROW,
+    TUPLE,
     DType,
     Graph,
     Node,
@@ -25,22 +27,21 @@ from tinygrad_lite.compiler.ir.graph import (
     walk,
     without_dead_code,
 )
-from tinygrad_lite.compiler.trace import inference, simplify
+from tinygrad_lite.compiler.trace import promotion, simplify
 from tinygrad_lite.compiler.trace.examples import Examples
 from tinygrad_lite.compiler.trace.number import Number
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.compiler.trace.tapes import Tape, tape_for
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.ops.arithmetic import cast
-from tinygrad_lite.ops.checks import require, require_p
+from tinygrad_lite.ops.checks import require_p
 from tinygrad_lite.ops.foreign import refuse_foreign
-from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import sum_p
 from tinygrad_lite.ops.shapes import broadcast_p
 
 type Array = np.ndarray[Any, Any]
-_SEQUENCES = list, tuple, range
 
 
 class Recorder:
@@ -89,25 +90,31 @@ class Recorder:
             self.refuse("A value from within a loop or a branch was stored away and used later. Return it instead.")
         return value if dtype is None or value.dtype == dtype else cast(value, dtype=dtype)
 
-    def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
-        """Record one operation."""
+    def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
+        """Record one operation, and return its symbolic result or a tuple of them."""
         refuse_foreign(*operands)
         if primitive.definition is not None:
-            return self.symbolic(primitive.definition(*operands, **options))
-        if inference.is_typed_elementwise(primitive):
-            return self._apply_elementwise(primitive, operands, options)
-        if not inference.has_rule(primitive) and any(numbers := tuple(map(inference.is_weak, operands))):
+            result = primitive.definition(*operands, **options)
+            return tuple(map(self.symbolic, result)) if primitive.multiple_results else self.symbolic(result)
+        if primitive.shape_rule is None and any(numbers := tuple(map(promotion.is_weak, operands))):
             primitive = _taking_numbers(primitive, numbers)
-        arrays = simplify.prepared(primitive, [self.symbolic(operand) for operand in operands], options)
-        shape, dtype = inference.infer(primitive, arrays, options) or self._try_out(primitive, arrays, options)
+        if primitive.promotion is not None:
+            arrays = promotion.promoted(self, primitive, operands, options)
+        else:
+            arrays = simplify.prepared(primitive, list(map(self.symbolic, operands)), options)
+        rule = primitive.shape_rule
+        types = self._example_types(primitive, arrays, options) if rule is None else rule(*arrays, **options)
+        if isinstance(types, list):
+            results = self._operation(primitive, arrays, options, (), TUPLE)
+            return tuple([self.handle(self.node(PROJECT, (results,), {"index": n}, *t)) for n, t in enumerate(types)])
         if primitive.kind == "view" and arrays[0].node.primitive is LITERAL:
-            return self.handle(self.node(LITERAL, (), arrays[0].node.options, shape, dtype))
-        return self.handle(self._operation(primitive, arrays, options, shape, dtype))
+            return self.handle(self.node(LITERAL, (), arrays[0].node.options, *types))
+        return self.handle(self._operation(primitive, arrays, options, *types))
 
     def node(
         self, primitive: Primitive, operands: tuple[Node, ...], options: dict[str, Any], shape: Shape, dtype: DType
     ) -> Node:
-        """A node, outside the regions that it does not depend on. An equal one is reused (CSE)."""
+        """A node, hoisted out of the regions that it does not depend on. An equal one is reused (CSE)."""
         region = self.region if operands else None
         while region and all(each.region is not region for each in operands) and _may_hoist(primitive, dtype, region):
             region = region.parent
@@ -131,7 +138,7 @@ class Recorder:
         raise self.failure
 
     def finish(self, outputs: list[Node], updates: dict[Node, Node]) -> Graph:
-        """The graph that computes the outputs and updates, and makes every check."""
+        """The graph that computes the outputs and updates, and keeps every run-time check."""
         self._finished = True
         self._examples.values.clear()
         checks = [each for each in walk(self._body) if isinstance(each, Node) and each.primitive is require_p]
@@ -148,25 +155,6 @@ class Recorder:
             yield region
             region = region.parent
 
-    def _apply_elementwise(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
-        operands = [np.asarray(each) if issubclass(type(each), _SEQUENCES) else each for each in operands]
-        operands = inference.comparable(*operands) if primitive in inference.COMPARISONS else operands
-        *dtypes, dtype = inference.elementwise_dtypes(primitive, operands, options)
-        arrays = list(map(self._operand, operands, dtypes))
-        shapes = {array.shape for array in arrays} - {()}
-        shape = np.broadcast_shapes(*shapes) if len(shapes) != 1 else shapes.pop()
-        return self.handle(self._operation(primitive, arrays, options, shape, dtype))
-
-    def _operand(self, value: Value, dtype: DType) -> Symbolic:
-        """A value in the dtype of an operation. As in NumPy, a Python integer must fit."""
-        if type(value) is not Number:
-            return self.symbolic(value, dtype)
-        array = value._as_array()
-        if array.dtype.kind == "i" and dtype.kind in "iu" and dtype != array.dtype:
-            fits = (array >= np.iinfo(dtype).min) & (array <= np.iinfo(dtype).max)
-            array = require(array, fits, f"Python integer {{value}} out of bounds for {dtype}", OverflowError)
-        return self.symbolic(array, dtype)
-
     def _operation(
         self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any], shape: Shape, dtype: DType
     ) -> Node:
@@ -176,8 +164,8 @@ class Recorder:
         return self.node(primitive, tuple([operand.node for operand in operands]), options, shape, dtype)
 
     def _constant(self, array: Array) -> Symbolic:
-        core = _without_repeats(array)
-        if core.ndim == 0 and _is_plain(core):
+        core = _unbroadcast(array)
+        if core.ndim == 0 and _is_literal(core):
             return self.handle(self.node(LITERAL, (), {"value": core[()]}, array.shape, array.dtype))
         key = hashable(core)
         if key not in self._constant_nodes:
@@ -188,12 +176,16 @@ class Recorder:
         handle = self.handle(self._constant_nodes[key])
         return handle if handle.shape == array.shape else broadcast_p(handle, shape=array.shape)
 
-    def _try_out(self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> inference.Type:
-        """The type of a result that no shape rule gives."""
-        result = self._examples.result(primitive, [operand.node for operand in operands], options)
-        if result.dtype.kind not in "biuf":
-            self.refuse(f"{primitive.name} returns {result.dtype}, but compiled code holds real numbers and booleans.")
-        return result.shape, result.dtype
+    def _example_types(
+        self, primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]
+    ) -> ArrayType | list[ArrayType]:
+        """What a shape rule would return, found by running the primitive."""
+        example = self._examples.result(primitive, [operand.node for operand in operands], options)
+        types = [(each.shape, each.dtype) for each in (example if primitive.multiple_results else [example])]
+        for _, dtype in types:
+            if dtype.kind not in "biuf":
+                self.refuse(f"{primitive.name} returns {dtype}, but compiled code holds real numbers and booleans.")
+        return types if primitive.multiple_results else types[0]
 
 
 def _may_hoist(primitive: Primitive, dtype: DType, region: Region) -> bool:
@@ -206,16 +198,16 @@ def _may_hoist(primitive: Primitive, dtype: DType, region: Region) -> bool:
 
 @functools.lru_cache(maxsize=256)
 def _taking_numbers(primitive: Primitive, numbers: tuple[bool, ...]) -> Primitive:
-    """A host call gets arrays. This one hands the marked operands on as Python numbers, which promote differently."""
+    """A host call gets arrays. This one passes the marked operands as Python numbers, which promote differently."""
 
     def forward(*arrays: Array, **options: Any) -> Value:
         operands = [each.item() if is_number else each for each, is_number in zip(arrays, numbers, strict=True)]
         return primitive.forward(*operands, **options)
 
-    return Primitive(primitive.name, forward, listed=False)
+    return Primitive(primitive.name, forward, multiple_results=primitive.multiple_results, listed=False)
 
 
-def _without_repeats(array: Array) -> Array:
+def _unbroadcast(array: Array) -> Array:
     """The smallest array that broadcasts to this one, as far as that is cheap to see."""
     if array.ndim == 0 or array.size == 0:
         return array
@@ -224,8 +216,8 @@ def _without_repeats(array: Array) -> Array:
     return first if core.tobytes() == first.tobytes() * core.size else core
 
 
-def _is_plain(scalar: Array) -> bool:
-    """Whether a scalar is part of a formula, like 0, 0.5 or -inf, rather than a setting that may be changed."""
+def _is_literal(scalar: Array) -> bool:
+    """Whether to write a scalar into the code: one like 0, 0.5 or -inf, which is unlikely to be a hyperparameter."""
     if scalar.dtype.kind != "f":
         return scalar.dtype.kind in "biu"
     value = float(scalar)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinygrad_lite.compiler.ir.graph import FINAL, ROW, YIELD, Cond, Node, Region, Scan, While
-from tinygrad_lite.compiler.trace import inference, simplify
+from tinygrad_lite.compiler.trace import promotion, simplify
 from tinygrad_lite.compiler.trace.recorder import Recorder
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.ops.checks import require
@@ -36,7 +36,7 @@ class _Builder:
 
     def carry(self, initial: Value) -> Value:
         carried = self._region.carry(self._recorder.symbolic(initial).node)
-        return self._recorder.handle(carried, weak=inference.is_weak(initial))
+        return self._recorder.handle(carried, weak=promotion.is_weak(initial))
 
     def row(self, stack: Value) -> Value:
         node = self._recorder.symbolic(stack).node

@@ -1,7 +1,7 @@
 """Rewrite rules, tried on each operation as it is recorded.
 
-A rule gets symbolic operands and returns an equal but simpler value, or None. The recorder itself merges repeated
-subexpressions, and drops dead code when it finishes.
+A rule gets symbolic operands and returns an equal but simpler value, or None. The recorder itself eliminates common
+subexpressions and dead code.
 """
 
 import functools
@@ -30,12 +30,12 @@ from tinygrad_lite.ops.shapes import broadcast_p, concatenate_p, reshape_p, shap
 from tinygrad_lite.ops.sorting import argsort_p
 from tinygrad_lite.ops.updates import update_add, update_set
 
-_PRODUCTS = matmul_p, valid_correlation
+_CONTRACTIONS = matmul_p, valid_correlation
 
 
 def prepared(primitive: Primitive, operands: list[Symbolic], options: dict[str, Any]) -> list[Symbolic]:
     """The operands with NumPy's implicit steps made explicit: promotion, and checks on indices."""
-    if primitive in (*_PRODUCTS, concatenate_p):
+    if primitive in (*_CONTRACTIONS, concatenate_p):
         dtype = np.result_type(*[operand.dtype for operand in operands])
         return [astype(operand, dtype) for operand in operands]
     if primitive in (gather, scatter_add) and all(index.size for index in operands[1:]):
@@ -48,7 +48,7 @@ def prepared(primitive: Primitive, operands: list[Symbolic], options: dict[str, 
 
 
 def simplified(primitive: Primitive, operands: Sequence[Symbolic], options: dict[str, Any]) -> Symbolic | None:
-    """What to use in place of an operation, if anything."""
+    """A simpler value that equals the operation's result, or None."""
     rule = _RULES.get(primitive)
     return None if rule is None else rule(*operands, **options)
 
@@ -71,12 +71,12 @@ def _multiply(a: Symbolic, b: Symbolic) -> Value:
 
 def _maximum(a: Symbolic, b: Symbolic) -> Value:
     """With its zero first, ReLU is one instruction. The order matters only at -0.0, which a biased sum never is."""
-    is_biased_sum = a.node.primitive is add and any(_is_product(each) for each in a.node.operands)
+    is_biased_sum = a.node.primitive is add and any(_is_contraction(each) for each in a.node.operands)
     return maximum(b, a) if is_biased_sum and _literal(b) == 0 and not np.signbit(_literal(b)) else None
 
 
-def _is_product(node: Node) -> bool:
-    return _is_product(node.operands[0]) if node.primitive.kind == "view" else node.primitive in _PRODUCTS
+def _is_contraction(node: Node) -> bool:
+    return _is_contraction(node.operands[0]) if node.primitive.kind == "view" else node.primitive in _CONTRACTIONS
 
 
 def _power(base: Symbolic, exponent: Symbolic) -> Value:
@@ -120,10 +120,10 @@ def _broadcast(x: Symbolic, shape: Shape) -> Value:
 
 
 def _slice(x: Symbolic, key: tuple[Any, ...]) -> Value:
-    return x if _only_crops(key) and shape_only(x.shape)[key].shape == x.shape else None
+    return x if _has_unit_steps(key) and shape_only(x.shape)[key].shape == x.shape else None
 
 
-def _only_crops(key: tuple[Any, ...]) -> bool:
+def _has_unit_steps(key: tuple[Any, ...]) -> bool:
     return all(entry is ... or (type(entry) is slice and entry.step in (None, 1)) for entry in key)
 
 
@@ -132,8 +132,8 @@ def _prod(x: Symbolic) -> Value:
     return x.cumprod(-1)[..., -1] if 0 < x.size <= TUNING.largest_native_prod and x.dtype != np.float16 else None
 
 
-def _embed(*values: Symbolic, keys: Sequence[tuple[Any, ...]], shape: Shape) -> Value:
-    return values[0] if len(values) == 1 and values[0].shape == shape and _only_crops(keys[0]) else None
+def _slice_scatter(*values: Symbolic, keys: Sequence[tuple[Any, ...]], shape: Shape) -> Value:
+    return values[0] if len(values) == 1 and values[0].shape == shape and _has_unit_steps(keys[0]) else None
 
 
 def stacked(value: Symbolic, length: int, *index: Node) -> Value:
@@ -185,6 +185,6 @@ _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
     slice_p: _slice,
     matmul_p: gathers.reorder_matmul,
     scatter_add: gathers.reorder_scatter,
-    slice_scatter: _embed,
+    slice_scatter: _slice_scatter,
     sum_p: _sum,
 }

@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_lite.compiler.ir.graph import DType, Node, Region, Statement
 from tinygrad_lite.ops import arithmetic
 from tinygrad_lite.ops.methods import ArrayMethods
-from tinygrad_lite.ops.primitive import Primitive, Shape, Value
+from tinygrad_lite.ops.primitive import Primitive, Shape, Value, promotion_of
 
 
 class Recording(Protocol):
@@ -21,9 +21,9 @@ class Recording(Protocol):
 
     def body_of(self, region: Region | None) -> list[Statement]: ...
 
-    def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic: ...
+    def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value: ...
 
-    def symbolic(self, value: Value) -> Symbolic: ...
+    def symbolic(self, value: Value, dtype: DType | None = None) -> Symbolic: ...
 
     def node(
         self, primitive: Primitive, operands: tuple[Node, ...], options: dict[str, Any], shape: Shape, dtype: DType
@@ -43,7 +43,7 @@ def is_called_by_user() -> bool:
 
 
 def needs_value(action: str, remedy: str) -> Callable[..., Any]:
-    """A method that refuses the trace."""
+    """A method that raises a TraceError, since it would need a concrete value."""
 
     def method(self: Symbolic, *arguments: Any, **options: Any) -> NoReturn:
         self.recorder.refuse(f"{action} needs a value that compiled code only has at run time. {remedy}")
@@ -61,7 +61,7 @@ def _augmented(operation: Callable[[Value, Value], Value]) -> Callable[[Symbolic
 
 
 class Symbolic(ArrayMethods):
-    """Stands for a NumPy array or scalar. Only a `Number` is `weak`: it takes on the dtype of what it meets."""
+    """Stands for a NumPy array or scalar. Only a `Number` is `weak`: it takes the dtype of the other operand."""
 
     __slots__ = ("__weakref__", "is_callers", "node", "recorder")
     weak: ClassVar[bool] = False
@@ -92,7 +92,7 @@ class Symbolic(ArrayMethods):
         """The same values, as for a Tensor without a graph."""
         return self
 
-    def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Symbolic:
+    def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
         return self.recorder.apply(primitive, operands, options)
 
     def _adopt(self, value: Value) -> Value:
@@ -111,7 +111,7 @@ class Symbolic(ArrayMethods):
     def _without_rule(self, function: Callable[..., Any], arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
         if not isinstance(function, np.ufunc) or function.nout != 1 or function.signature or options:
             self.recorder.refuse(f"np.{function.__name__} cannot be compiled. Call it outside the compiled function.")
-        return _foreign(function)(*arguments)
+        return _ufunc_primitive(function)(*arguments)
 
     def __setitem__(self, key: Any, value: Value) -> None:
         self.recorder.refuse("Compiled code cannot change an array in place. Use `x = x.at[index].set(value)`.")
@@ -153,6 +153,6 @@ class Symbolic(ArrayMethods):
 
 
 @functools.cache
-def _foreign(ufunc: np.ufunc) -> Primitive:
-    """A primitive for a ufunc that we have no rule for, such as one of SciPy's."""
-    return Primitive(f"ufunc {ufunc.__name__}", ufunc, kind="elementwise", listed=False)
+def _ufunc_primitive(ufunc: np.ufunc) -> Primitive:
+    """A primitive for a ufunc that the library lacks, such as one of SciPy's."""
+    return Primitive(f"ufunc {ufunc.__name__}", ufunc, kind="elementwise", promotion=promotion_of(ufunc), listed=False)
