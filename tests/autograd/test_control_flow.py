@@ -56,6 +56,10 @@ def no_iterations(w, h, xs):
     return (tl.while_loop(lambda h: h.sum() > 100, lambda h: np.log(h @ w), h) ** 2 * xs).sum()
 
 
+def carry_that_the_body_discards(w, h, xs):
+    return (repeat((h.sum() > 0) * 2, lambda _: np.ones((3, 4)), h @ w) ** 2 * xs).sum()
+
+
 def indexed_by_the_counter(w, h, xs):
     def body(state):
         return {"n": state["n"] + 1, "total": state["total"] + np.sin(xs[state["n"]] @ np.exp(w)).sum() * h[0, 0]}
@@ -123,7 +127,7 @@ def updates_its_carry(w, h, xs):
 PROGRAMS = [
     *(branch, identity_branch, branch_to_a_number, branch_in_branch, until_small, no_iterations),
     *(indexed_by_the_counter, branch_in_scan, branch_in_while, while_in_branch, while_in_scan, scan_in_while),
-    *(while_in_while, three_scans_deep, gradient_inside, updates_its_carry),
+    *(while_in_while, three_scans_deep, gradient_inside, updates_its_carry, carry_that_the_body_discards),
 ]
 
 

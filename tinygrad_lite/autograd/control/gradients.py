@@ -39,7 +39,10 @@ def run_region(step: Step, carry: Any, xs: Any, trips: Trips, is_pure: bool = Fa
     def result(inside: Variable, name: Hashable, value: Value) -> Variable:
         return Variable(value, inside.node and project(node, name, value))
 
-    finals = list(map(result, body.following, range(len(trace.finals)), trace.finals))
+    # If the body may never run, a final carry may be the initial one, and needs a gradient whenever that does.
+    pairs = zip(body.following, trace.carries, strict=True)
+    sources = [following if following.node or trips.kind == "scan" else carried for following, carried in pairs]
+    finals = list(map(result, sources, range(len(trace.finals)), trace.finals))
     stacks = [
         result(each, each.key, None if each.value is None else trace.region.stack(each.value)) for each in body.outputs
     ]
