@@ -1,5 +1,6 @@
 """What is not used costs nothing, what cannot be watched is traced again, and other threads are left alone."""
 
+import collections
 import contextlib
 import dataclasses
 import gc
@@ -177,6 +178,18 @@ def test_a_trainer_with_logs_counters_and_iterators_compiles_once(traces):
     assert len(traces) == 1
     trainer.state["weight"] = 0.0
     assert step(tl.Tensor(X)).item() == 0
+
+
+def test_a_named_tuple_of_the_user_does_not_make_those_of_the_library_opaque(traces):
+    pair = collections.namedtuple("pair", "start limit")
+
+    def doubled(x):
+        given = pair(x, 3)
+        given = given._replace(start=x[0]) if x.ndim else given
+        return tl.while_loop(lambda y: y < given.limit, lambda y: 2 * y, given.start)
+
+    slope = tl.jit(tl.grad(doubled))
+    assert (slope(np.float64(1)), slope(np.float64(2)), len(traces)) == (4, 2, 1)
 
 
 def test_a_layer_that_is_added_to_an_attribute_that_no_line_names():

@@ -131,7 +131,9 @@ class Observer:
             or (caller_state and caller and (id(caller), caller.f_lasti) in self._output_calls)
         ):
             return _Frame.MUTED
-        is_wanted = caller_state is _Frame.FOLLOWED or self._is_expected(frame.f_code)
+        # All named tuples share their methods' code, so one of the user's must not make us follow our own.
+        is_callback = self._is_expected(frame.f_code) and not frame.f_code.co_qualname.startswith("namedtuple.")
+        is_wanted = caller_state is _Frame.FOLLOWED or is_callback
         if trust.is_installed(frame.f_globals) and (self.guard.opaque or not is_wanted):
             return _Frame.IGNORED
         return _Frame.FOLLOWED
