@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import tinygrad_lite as tl
+from tinygrad_lite.compiler import pipeline
+from tinygrad_lite.compiler.ir.verifier import verify
 from tinygrad_lite.jit import trace
 
 untimed = settings(deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
@@ -13,6 +15,7 @@ settings.register_profile("thorough", untimed, max_examples=500, derandomize=Fal
 
 def pytest_configure(config):
     settings.load_profile(config.getoption("--hypothesis-profile") or "quick")
+    pipeline.observers.append(verify)
 
 
 @pytest.fixture(autouse=True)
