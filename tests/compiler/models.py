@@ -3,7 +3,8 @@
 import numpy as np
 
 import tinygrad_lite as tl
-from tests.compiler.programs import on_threads, pick
+from tests.compiler.operations import pick
+from tests.compiler.stress import on_threads
 from tinygrad_lite import losses, nn, optim
 
 WIDTHS = [2, 3, 4, 6, 8, 12, 17, 20]

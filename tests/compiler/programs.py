@@ -1,179 +1,192 @@
-"""Random NumPy programs, for comparing compiled code with eager code."""
+"""Random programs, with branches, loops, updates and state.
 
-import contextlib
+Their arithmetic is exact, so that the order of a sum makes no difference, and no comparison can magnify a rounding
+error. A statement that would come close to rounding is drawn again.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 import tinygrad_lite as tl
-from tinygrad_lite.ops.convolution import correlation
+from tests.compiler.operations import fitted, pick, random_operation, random_update, rounded
 
-EXTENTS = [0, 1, 1, 2, 2, 3, 3, 4, 5, 7, 8, 16, 17, 33, 70]
-DTYPES = [np.float32] * 4 + [np.float64] * 3 + [np.int32, np.int64, np.uint8, np.bool_]
 LARGEST = 20_000
-# These round differently in the two modes, so they come last, where no comparison can magnify that.
-ENDINGS = [
-    tl.relu,
-    tl.sigmoid,
-    tl.gelu,
-    lambda x: np.tanh(x * 1.0),
-    lambda x: tl.softmax(x, x.ndim - 1 if x.ndim else None),
-]
+# The most times that a body runs in one call, and the most iterations that a call asks of a while loop.
+MOST_ITERATIONS, MOST_TRIPS = 80, 20
 
 
-def random_array(rng, shape, dtype, special=False):
-    """Small multiples of a quarter, on which most arithmetic is exact, in any memory layout."""
-    values = rng.integers(-8, 9, shape) / (4 if np.dtype(dtype).kind == "f" else 1)
-    array = np.asarray(abs(values) if dtype is np.uint8 else values > 0 if dtype is np.bool_ else values).astype(dtype)
-    if special and array.dtype.kind == "f":
-        array = np.where(rng.random(shape) < 0.1, rng.choice([np.nan, np.inf, -np.inf], shape), array).astype(dtype)
-    layout = rng.integers(3) if array.ndim else 0
-    return np.asfortranarray(array) if layout == 1 else np.repeat(array, 2, -1)[..., ::-2] if layout == 2 else array
+class IllConditioned(Exception):
+    """A result may depend on how the arithmetic is rounded."""
 
 
-def pick(rng, options):
-    return options[rng.integers(len(options))]
+class Context(NamedTuple):
+    """What a statement can use beside the values before it."""
+
+    state: list  # Tensors to assign to.
+    index: tl.Tensor  # An integer. Within a loop it counts the iterations.
+    trips: tl.Tensor  # How often a long while loop runs.
+    risky: tl.Tensor  # An index that is zero, or else out of bounds.
+    is_checked: bool  # Whether to make sure that values are exact, which only eager code can do.
 
 
-def _axes(rng, x):
-    return pick(rng, [None, tuple(axis for axis in range(x.ndim) if rng.random() < 0.5)])
+def is_exact(array):
+    """Whether the numbers all fit one fixed-point format, with bits to spare for the partial sums that gave them."""
+    if array.dtype.kind != "f":
+        return abs(array.astype(float)).max(initial=0) < 2**15
+    finite = array[np.isfinite(array)].astype(float)
+    exponent = np.frexp(abs(finite).max(initial=1))[1]
+    return exponent < 16 and not (np.ldexp(finite, np.finfo(array.dtype).nmant - 6 - exponent) % 1).any()
 
 
-def _key(rng, x):
-    def entry(extent):
-        ends = rng.integers(-extent - 1, extent + 2, 2).tolist()
-        choices = [slice(None), slice(*ends), slice(None, None, pick(rng, [-1, 2, -3]))]
-        if extent:
-            choices += [int(rng.integers(-extent, extent)), rng.integers(-extent, extent, pick(rng, [3, (2, 1), 19]))]
-        return pick(rng, choices)
-
-    return tuple(entry(extent) for extent in x.shape[: rng.integers(x.ndim + 1)])
+def run(block, values, context):
+    """The values, followed by those that the statements of a block add."""
+    for statement in block:
+        values = values + checked(statement(values, context), context)
+    return values
 
 
-def _reshaped(rng, x):
-    factor = pick(rng, [1, 2, 3, 4])
-    return pick(rng, [(x.size,), (factor, x.size // factor), (x.size // factor, 1, factor), x.shape[::-1]])
+def checked(values, context):
+    if context.is_checked and not all(is_exact(value.numpy()) for value in values):
+        raise IllConditioned
+    return values
 
 
-def _operation(rng, x):
-    """A function of two values, with its options drawn to suit the first."""
-    axes, keepdims, key, shape = _axes(rng, x), bool(rng.integers(2)), _key(rng, x), _reshaped(rng, x)
-    order, dtype, scalar = rng.permutation(x.ndim).tolist(), pick(rng, DTYPES[:-2]), pick(rng, [2, -1, 0.25, 8.0])
-    weights = random_array(rng, (*x.shape[-1:], pick(rng, EXTENTS)), np.float32)
-    row, axis = random_array(rng, x.shape[rng.integers(x.ndim + 1) :], pick(rng, DTYPES)), int(rng.integers(-1, 1))
-    taps = random_array(rng, (1, pick(rng, [1, 3, 20]), x.shape[1] if x.ndim == 3 else 1, 2), np.float32)
-    mixing = random_array(rng, x.shape[-1:] * 2, np.float32) / 4
-    picks = rng.integers(-1, 2, (pick(rng, EXTENTS), 3))
-    sliding = {"stride": (pick(rng, [1, 2]),), "dilation": (pick(rng, [1, 2]),), "padding": ((2, 1),)}
-    return pick(
-        rng,
-        [
-            lambda a, b: a + b,
-            lambda a, b: a - b,
-            lambda a, b: a * b,
-            lambda a, b: a + row,
-            lambda a, b: a * row,
-            lambda a, b: a * scalar,
-            lambda a, b: np.maximum(a, b),
-            lambda a, b: np.minimum(a, scalar),
-            lambda a, b: np.where(a > b, a, b * 2),
-            lambda a, b: (a <= b) ^ (a != 1),
-            lambda a, b: abs(a),
-            lambda a, b: tl.relu(a),
-            lambda a, b: a // 2 + a % 2,
-            lambda a, b: np.where(abs(a) < 100, a, 0).astype(dtype),
-            lambda a, b: a.sum(axis=axes, keepdims=keepdims),
-            lambda a, b: a.max(axis=axes, keepdims=keepdims),
-            lambda a, b: a - a.min(axis=axes, keepdims=True),
-            lambda a, b: a @ weights,
-            lambda a, b: a @ weights,
-            lambda a, b: a.reshape(-1, a.shape[-1])[picks].swapaxes(0, 1) @ weights,
-            lambda a, b: a @ b,
-            lambda a, b: a @ b.mT,
-            lambda a, b: a.mT @ b,
-            lambda a, b: a.transpose(order),
-            lambda a, b: a.reshape(shape),
-            lambda a, b: a[key],
-            lambda a, b: a[..., None],
-            lambda a, b: np.broadcast_to(a, (3, *a.shape)),
-            lambda a, b: np.concatenate([a, b, a], axis),
-            lambda a, b: np.stack([a, b], axis),
-            lambda a, b: a.at[key].add(1),
-            lambda a, b: np.pad(a, 1),
-            lambda a, b: np.concatenate(np.array_split(a, 3, axis)[::-1], axis),
-            lambda a, b: correlation(a.reshape(len(a), 1, taps.shape[2], -1) * 0.5, taps, **sliding),
-            lambda a, b: tl.scan(lambda c, x: (c * 0.5 + x, c), b[0] * 1.0, a * 1.0, reverse=keepdims)[1],
-            lambda a, b: tl.scan(lambda c, x: (np.clip(c @ mixing + x, -2, 2), c), a * 1.0, np.stack([a, b, a]) * 1.0)[
-                1
+class Generator:
+    """Draws statements: functions from the values in scope and a `Context` to a list of new values.
+
+    Each is drawn to suit example values. `budget` is how many times a body within it may run.
+    """
+
+    def __init__(self, rng, extents, floats):
+        self.rng, self.extents, self.floats = rng, extents, floats
+
+    def block(self, values, context, length, depth=0, budget=MOST_ITERATIONS):
+        """Up to `length` statements, and the values after them."""
+        kinds = [self.operation] * 12 + [self.update] * 3 + [self.assignment, self.lookup]
+        kinds += [self.cond, self.scan, self.while_loop] * (depth < 3 and budget > 2)
+        block = []
+        for _ in range(length):
+            try:
+                statement = pick(self.rng, kinds)(values, context, depth + 1, budget)
+                added = checked(statement(values, context), context)
+            except IllConditioned, ValueError, TypeError, IndexError, OverflowError:
+                continue  # The operands do not suit this statement.
+            if all(value.size <= LARGEST and value.ndim <= 5 for value in added):
+                block.append(statement)
+                values = values + added
+        return block, values
+
+    def places(self, values, count):
+        """The places of some values, mostly recent ones."""
+        return [len(values) - 1 - int(len(values) * self.rng.random() ** 2.5) for _ in range(count)]
+
+    def operation(self, values, *_):
+        a, b = self.places(values, 2)
+        operation = random_operation(self.rng, values[a], self.extents, self.floats)
+        return lambda values, _: [operation(values[a], values[b])]
+
+    def update(self, values, *_):
+        a, b = self.places(values, 2)
+        update = random_update(self.rng, values[a])
+        return lambda values, context: [update(values[a], values[b], context.index)]
+
+    def assignment(self, values, context, *_):
+        """Changes state, and gives its old value, its new one, or neither."""
+        number, shown = self.rng.integers(len(context.state)), self.rng.integers(4)
+        following = self.next_value(context.state[number], values)
+
+        def statement(values, context):
+            tensor = context.state[number]
+            old = tensor.detach()
+            tensor.assign(following(old, values, context).detach())
+            return [old, tensor.detach()][shown : shown + 1]
+
+        return statement
+
+    def lookup(self, values, context, *_):
+        """Reads a row of a value or of state. It may refuse the whole call."""
+        place, is_risky = pick(self.rng, [*self.places(values, 1), None]), self.rng.random() < 0.7
+
+        def statement(values, context):
+            array = context.state[0].detach() if place is None else values[place]
+            return [array[context.risky if is_risky else context.index % max(len(array), 1)]]
+
+        return statement
+
+    def next_value(self, example, values):
+        """A function that gives a carry or state a new value of the same type, from the old one and those in scope."""
+        (place,), update = self.places(values, 1), random_update(self.rng, example)
+        form = pick(
+            self.rng,
+            [
+                lambda old, new, index: fitted(new, old),
+                lambda old, new, index: rounded(fitted(new, old)),
+                lambda old, new, index: rounded(old + fitted(new, old)),
+                lambda old, new, index: update(old, new, index),
+                lambda old, new, index: update(old, rounded(new), index),
+                lambda old, new, index: update(update(old, rounded(new), index), old, index + 1),
             ],
-            lambda a, b: tl.scan(lambda c, _: (c[::-1] * 0.5 + b, c.sum(-1)), a * 1.0, length=3)[keepdims],
-            lambda a, b: tl.scan(lambda c, x: (np.maximum(c, x) * 0.5, None), a[0] * 1.0, b * 1.0)[0],
-        ],
-    )
+        )
+        return lambda old, values, context: checked([form(old, values[place], context.index)], context)[0]
 
+    def body(self, values, carries, context, depth, budget):
+        """A function from the values in scope and the carries to the next carries, and one more value."""
+        block, inside = self.block(values + carries, context, self.rng.integers(4), depth, budget)
+        following, (shown,) = [self.next_value(carry, inside) for carry in carries], self.places(inside, 1)
+        if self.rng.random() < 0.1:
+            following[0] = lambda old, *_: old
 
-def random_program(seed):
-    """A function that returns values and their gradients, and arguments for it."""
-    rng = np.random.default_rng(seed)
-    shape = tuple(pick(rng, EXTENTS) for _ in range(rng.integers(4)))
-    special = rng.random() < 0.2
-    arguments = [random_array(rng, shape[rng.integers(2) * i :], pick(rng, DTYPES), special) for i in range(3)]
-    arguments[2] = pick(rng, [arguments[2], arguments[2], arguments[0]])
-    values, steps = [tl.Tensor(argument) for argument in arguments], []
-    for _ in range(rng.integers(2, 24)):
-        first, second = (int(len(values) * rng.random() ** 0.5) for _ in range(2))
-        operation = _operation(rng, values[first])
-        try:
-            value = operation(values[first], values[second])
-        except ValueError, TypeError, IndexError, OverflowError:
-            continue  # The operands do not suit this operation.
-        if value.size <= LARGEST and value.ndim <= 5:
-            values.append(value)
-            steps.append((operation, first, second))
-    kept = {len(values) - 1, *rng.integers(len(values), size=2).tolist()}
-    ending = pick(rng, ENDINGS)
+        def body(values, carries, context):
+            inside = run(block, values + carries, context)
+            return [each(old, inside, context) for each, old in zip(following, carries, strict=True)], inside[shown]
 
-    def program(*arrays):
-        inputs = [tl.Tensor(array, requires_grad=array.dtype.kind == "f" and not special) for array in arrays]
-        values = list(inputs)
-        for operation, first, second in steps:
-            values.append(operation(values[first], values[second]))
-        outputs = [values[place] for place in sorted(kept)]
-        outputs.append(ending(outputs[-1]))
-        if losses := [output.sum() for output in outputs if output.requires_grad]:
-            sum(losses).backward()
-        return [*outputs, *[each.grad for each in inputs if each.grad is not None]]
+        return body
 
-    return program, arguments
+    def cond(self, values, context, depth, budget):
+        tested, *carried = self.places(values, self.rng.integers(2, 4))
+        first, second = (self.body(values, [values[n] for n in carried], context, depth, budget) for _ in range(2))
 
+        def statement(values, context):
+            return tl.cond(
+                ((values[tested] > 0).sum() + context.index) % 2 == 0,
+                lambda carries: first(values, carries, context)[0],
+                lambda carries: second(values, carries, context)[0],
+                [values[place] for place in carried],
+            )
 
-@contextlib.contextmanager
-def on_threads(count):
-    usual = tl.get_num_threads()
-    tl.set_num_threads(count)
-    try:
-        yield
-    finally:
-        tl.set_num_threads(usual)
+        return statement
 
+    def while_loop(self, values, context, depth, budget):
+        tested, *carried = self.places(values, self.rng.integers(2, 4))
+        is_long, ends_early = budget >= MOST_TRIPS and self.rng.random() < 0.4, self.rng.random() < 0.3
+        budget //= MOST_TRIPS if is_long else 3
+        body = self.body(values, [values[place] for place in carried], context, depth, budget)
 
-@np.errstate(all="ignore")
-def check_program(seed):
-    program, arguments = random_program(seed)
-    compiled = tl.jit(program)
-    with on_threads(1):
-        alone = [each.numpy() for each in compiled(*arguments)]
-    with on_threads(3):
-        shared = [each.numpy() for each in compiled(*arguments)]
-    for eager, one, several in zip(program(*arguments), alone, shared, strict=True):
-        assert_close(one, eager.numpy())
-        np.testing.assert_array_equal(several, one)
+        def statement(values, context):
+            count = context.trips if is_long else ((values[tested] > 0).sum() + context.index) % 4
+            return tl.while_loop(
+                lambda pair: (pair[0] < count) & ((pair[1][0] > 0).sum() % 5 != 4 if ends_early else True),
+                lambda pair: (pair[0] + 1, body(values, pair[1], context._replace(index=pair[0]))[0]),
+                (0, [values[place] for place in carried]),
+            )[1]
 
+        return statement
 
-def assert_close(found, expected):
-    """Equal but for the rounding of sums in another order, which is relative to the largest value in play."""
-    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-    if expected.dtype.kind != "f":
-        np.testing.assert_array_equal(found, expected)
-    else:
-        scale = abs(expected[np.isfinite(expected)]).max(initial=1)
-        np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * scale)
+    def scan(self, values, context, depth, budget):
+        source, *carried = self.places(values, self.rng.integers(2, 4))
+        has_rows, reverse = values[source].ndim and 0 < len(values[source]) <= budget, bool(self.rng.integers(2))
+        length = len(values[source]) if has_rows else int(self.rng.integers(1, min(budget, 5) + 1))
+        row = [values[source][0]] if has_rows else []
+        body = self.body(values + row, [values[place] for place in carried], context, depth, budget // length)
+
+        def statement(values, context):
+            carries, stack = tl.scan(
+                lambda carries, xs: body(values + xs[1], carries, context._replace(index=xs[0])),
+                [values[place] for place in carried],
+                (np.arange(length), [values[source]] if has_rows else []),
+                reverse=reverse,
+            )
+            return [stack, *carries]
+
+        return statement

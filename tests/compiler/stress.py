@@ -1,5 +1,6 @@
 """Ways to make small programs meet what otherwise only large or unlucky ones do."""
 
+import contextlib
 import ctypes
 import dataclasses
 import math
@@ -7,6 +8,7 @@ import mmap
 
 import numpy as np
 
+import tinygrad_lite as tl
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.steps import walk
@@ -17,6 +19,16 @@ from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.jit import executable
 
 PAGE = mmap.PAGESIZE
+
+
+@contextlib.contextmanager
+def on_threads(count):
+    usual = tl.get_num_threads()
+    tl.set_num_threads(count)
+    try:
+        yield
+    finally:
+        tl.set_num_threads(usual)
 
 
 def tune(monkeypatch, **constants):

@@ -8,7 +8,7 @@ import pytest
 import tinygrad_lite as tl
 from tests.compiler import stress
 from tests.compiler.models import fitted
-from tests.compiler.programs import on_threads
+from tests.compiler.stress import on_threads
 from tinygrad_lite import nn
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.cores import sharding

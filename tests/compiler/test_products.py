@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tinygrad_lite as tl
-from tests.compiler.programs import random_array
+from tests.compiler.operations import random_array
 from tinygrad_lite.compiler.ir.costs import matmul_tile
 
 extents = st.integers(0, 20) | st.integers(21, 150)

@@ -111,7 +111,7 @@ def _coalesced(steps: list[Step], buffers: Set[Buffer]) -> dict[Buffer, Buffer]:
     conflicts, exposed = interference(steps, buffers), undo.exposed_writes(steps)
     groups = {buffer: {buffer} for buffer in buffers}
     names = {buffer: buffer for buffer in buffers}
-    copies = [ends for ends in _copies(steps) if ends[0] in buffers]
+    copies = [ends for ends in _copies(steps) if set(ends) <= buffers]
     # Copies among temporaries come first, since they are the ones that loops repeat.
     for source, target in sorted(copies, key=lambda ends: ends[0].is_external or ends[1].is_external):
         kept, gone = sorted([names[source], names[target]], key=lambda b: (b.is_external, len(groups[b])), reverse=True)
