@@ -6,9 +6,11 @@ from tinygrad_lite.compiler.ir.graph import (
     CARRY,
     FINAL,
     INPUT,
+    PROJECT,
     ROW,
     STACK,
     TOTAL,
+    TUPLE,
     YIELD,
     Cond,
     DType,
@@ -47,6 +49,9 @@ def _verify_body(body: list[Statement], region: Region | None, outside: set[Node
             continue
         assert scope.issuperset(each.operands), f"an operand of {each.primitive} is out of scope"
         assert each.primitive not in (CARRY, FINAL, STACK, TOTAL, YIELD), f"{each.primitive} is in a body"
+        for operand in each.operands:
+            assert (operand.dtype == TUPLE) == (each.primitive is PROJECT), "only a projection takes multiple results"
+            assert operand.dtype != TUPLE or operand.region is region, "a projection is apart from its operand"
         if each.primitive is ROW:
             assert isinstance(region, (Scan, While)), "a row is not in a loop"
             assert each.operands[0].region is not region, "a row's stack is made within its loop"

@@ -65,8 +65,8 @@ def _verify_host_call(call: HostCall, scope: _Scope) -> None:
         _verify_access(access, operand.shape, scope)
     if call.passed:
         _verify_access(call.passed, (), scope)
-    if call.result:
-        _verify_access(call.result, call.node.shape, scope, is_read=False)
+    for result, access in call.results.items():
+        _verify_access(access, result.shape, scope, is_read=False)
 
 
 def _verify_kernel(kernel: Kernel, scope: _Scope) -> None:
