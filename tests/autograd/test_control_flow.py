@@ -330,6 +330,19 @@ def test_training_is_as_in_eager_code_where_a_parameter_may_get_no_gradient(make
     assert_same(trained(tl.jit, make_step), trained(lambda function: function, make_step))
 
 
+@BOTH_WAYS
+@pytest.mark.parametrize("length", [6, 7])
+def test_the_start_of_a_scan_that_the_loss_does_not_reach_gets_no_gradient(wrap, length):
+    first, second, discarded = (nn.Parameter(np.ones(2)) for _ in range(3))
+
+    def step():
+        last, _ = tl.scan(lambda c, _: ((c[1], c[0], 2 * c[0]), None), (first, second, discarded), length=length)
+        (last[0] + last[2].detach()).sum().backward()
+
+    wrap(step)()
+    assert [each.grad is None for each in (first, second, discarded)] == [length == 7, length == 6, True]
+
+
 class Adaptive(nn.Module):
     def __init__(self):
         self.first, self.rare = nn.Dense(4, 4), nn.Dense(4, 4)

@@ -161,7 +161,7 @@ class Tensor(Conversions):
         # Both branches of a cond are traced, and each may need the graph.
         free = not retain_graph and (tracer is None or not tracer.is_in_region)
         for node, total in engine.propagate({self._node: gradient}, free).items():
-            if node.sink is not None:
+            if node.sink is not None and flags.get(node) is not False:
                 if (earlier := read(node.sink)) is not None or flags:
                     total = presence.accumulated(earlier, total, flags.get(node, True))
                 write(node.sink, total)

@@ -100,20 +100,21 @@ class _Body:
 
     def presence(self, flags: ByResult, residuals: Results, *operands: Value) -> list[Value]:
         """Whether an eager backward pass would reach each operand, given whether it reaches each result."""
-        if not self.is_dynamic and all(flag is True for flag in flags.values()):
-            return [True] * len(operands)
+
+        def earlier(later: list[Value], lift: Lift | None = None) -> list[Value]:
+            seeds = [(each.node, flag) for each, flag in zip(self.following, later, strict=False)]
+            found = presence.propagate(seeds + [(key[1], flags[key]) for key in flags if type(key) is not int], lift)
+            before = [False] * len(self._carries) + later[len(self._carries) :]
+            return [presence.either(a, found.get(b, False)) for a, b in zip(before, self._leaves, strict=True)]
 
         def step(carry: list[Tensor], _: None, lift: Lift) -> tuple[list[Tensor], None]:
-            seeds = [(each.node, read(flag)) for each, flag in zip(self.following, carry, strict=False)]
-            found = presence.propagate(seeds + [(key[1], flags[key]) for key in flags if type(key) is not int], lift)
-            before = [False] * len(self._carries) + list(map(read, carry[len(self._carries) :]))
-            return [
-                _flag(presence.either(a, found.get(b, False))) for a, b in zip(before, self._leaves, strict=True)
-            ], None
+            return list(map(_flag, earlier(list(map(read, carry)), lift))), None
 
+        last = [flags.get(n, False) for n in range(len(operands))]
+        if not self.is_dynamic and all(type(flag) is bool for flag in flags.values()):
+            return _iterated(earlier, last, self._region.trips.count)
         with no_grad():
-            last = [_flag(flags.get(n, False)) for n in range(len(operands))]
-            return list(map(read, self._run_backward(step, last, None, residuals, operands)[0]))
+            return list(map(read, self._run_backward(step, list(map(_flag, last)), None, residuals, operands)[0]))
 
     @property
     def _leaves(self) -> list[Node | None]:
@@ -199,6 +200,18 @@ class _Body:
             if more <= roots:
                 return reached
             roots |= more
+
+
+def _iterated[State](function: Callable[[State], State], state: State, count: int) -> State:
+    """A function applied `count` times, but called only until its results start to repeat."""
+    seen: list[State] = []
+    while len(seen) < count:
+        if state in seen:
+            cycle = seen[seen.index(state) :]
+            return cycle[(count - len(seen)) % len(cycle)]
+        seen.append(state)
+        state = function(state)
+    return state
 
 
 def _as_tensor(value: Value) -> Tensor:
