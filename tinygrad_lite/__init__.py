@@ -11,7 +11,7 @@ from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.autograd.transforms import grad, hessian, jacobian, jvp, value_and_grad, vjp
 from tinygrad_lite.compiler.runtime.threads import get_num_threads, set_num_threads
 from tinygrad_lite.errors import CheckpointError, DivergenceError, RangeError, ShapeError, TraceError
-from tinygrad_lite.export.exporting import export_onnx
+from tinygrad_lite.export.export_onnx import export_onnx
 from tinygrad_lite.functions import *  # noqa: F403
 from tinygrad_lite.jit.function import jit
 from tinygrad_lite.ops.activations import (

@@ -7,7 +7,7 @@ import tinygrad_lite as tl
 from tests.export.drawing import Function, floats, operators, tensors
 from tests.export.running import onnxruntime, run
 from tinygrad_lite import nn
-from tinygrad_lite.export import batches
+from tinygrad_lite.export import dynamic_batch
 
 GENERAL = {
     "mean": lambda x: x - x.mean(axis=0),
@@ -66,7 +66,7 @@ def test_the_file_refuses_more_rows_than_were_traced(path):
 
 
 def test_a_constant_that_grows_lowers_the_limit_and_a_large_example_raises_it(path, monkeypatch):
-    monkeypatch.setattr(batches, "_CONSTANT_BYTES", 2**15)
+    monkeypatch.setattr(dynamic_batch, "_CONSTANT_BYTES", 2**15)
     model, x = Function(lambda x: x + np.arange(len(x))), np.ones(5000, np.int64)
     tl.export_onnx(path, model, x[:1])
     np.testing.assert_array_equal(run(path, x[:4096])[0], model(x[:4096]))

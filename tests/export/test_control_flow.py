@@ -169,6 +169,7 @@ GUARDED = {
     "scan without results": lambda go, index: tl.scan(
         lambda _, n: (checks_only(index * go * n), None), None, np.arange(2)
     ),
+    "index that is out of range when traced": lambda go, index: tl.cond(go, lambda: TABLE[7], lambda: TABLE[0] * 0),
     "constant index": lambda go, index: tl.cond(go, lambda: lookups(tl.Tensor(7)), lambda: 0.0),
 }
 
@@ -189,6 +190,23 @@ def test_a_gradient_needs_no_bound_on_the_iterations(path):
     tl.export_onnx(path, Function(slope), (rate, np.ones(2, int)))
     for steps in 0, 1, 20_000:
         np.testing.assert_allclose(run(path, rate, np.full(2, steps))[0], steps * (1 + rate) ** (steps - 1))
+
+
+def test_nan_in_the_other_branch_reaches_no_gradient(check):
+    def loss(x):
+        return tl.cond(x.min() > 0, lambda: np.sqrt(x) * np.log(x), lambda: x * x).sum()
+
+    check(Function(tl.grad(loss)), tensors(4))
+
+
+def test_tapes_of_different_lengths_from_a_branch_in_a_scan(check):
+    def step(h, row):
+        def loop():
+            return repeat((row[0] > 0).sum(), lambda h: np.where(h > 0, np.sin(h + row), h * row), h)
+
+        return tl.cond(row[0, 0] > 0, loop, lambda: h * row), None
+
+    check(Function(tl.grad(lambda x: tl.scan(step, x[:, 0], x.swapaxes(0, 1), reverse=True)[0].sum())), tensors(6, 4))
 
 
 def test_a_second_derivative_through_a_while_loop(check):

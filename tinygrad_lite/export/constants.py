@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_lite.compiler.ir.graph import hashable
 from tinygrad_lite.compiler.trace.recorder import Array
-from tinygrad_lite.export.terms import Term, apply, constant, placed, reshape
+from tinygrad_lite.export.terms import Term, apply, constant, reshape, with_depth
 from tinygrad_lite.ops.quiet import quietly
 
 _FLOAT = np.dtype(np.float64)
@@ -33,7 +33,7 @@ class Constants:
         is_fixed = all(_equal(array, arrays[0]) for array in arrays)
         key = hashable(arrays[0] if is_fixed else arrays)
         if key not in self._known:
-            self._known[key] = placed(constant(arrays[0]) if is_fixed else self._batch_dependent(arrays), 0)
+            self._known[key] = with_depth(constant(arrays[0]) if is_fixed else self._batch_dependent(arrays), 0)
         return self._known[key]
 
     def _batch_dependent(self, arrays: Sequence[Array]) -> Term:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tinygrad_lite.export.tapes import is_tape, padded, smallest_shape
-from tinygrad_lite.export.terms import Term, apply, constant, output, placed, result
+from tinygrad_lite.export.terms import Term, apply, constant, output, result, with_depth
 
 _INT = np.dtype(np.int64)
 _FAR = np.iinfo(_INT).max
@@ -61,7 +61,7 @@ class Loop:
 
     def _body(self, inputs: Sequence[Term], first: Sequence[Term], rows: Sequence[Term]) -> Term:
         outputs = map(output, [*first, *[carry.following for carry in self.carries], *rows])
-        return placed(apply("Graph", *inputs, *outputs, *self.checks), self.counter.depth)
+        return with_depth(apply("Graph", *inputs, *outputs, *self.checks), self.counter.depth)
 
     def _of_one_shape(self, rows: Sequence[Term]) -> list[Term]:
         """A stack's rows must be alike, so inner loops' tapes are padded. A first run of the loop finds the longest."""
@@ -69,7 +69,7 @@ class Loop:
         if bounds:
             first_run = replace(self, carries=[*self.carries, *bounds.values()]).operator([])
             shapes = {row: result(first_run, place) for place, row in enumerate(bounds, len(self.carries))}
-            placed(apply("Graph", *shapes.values()), (self.counter.depth or 0) - 1)
+            with_depth(apply("Graph", *shapes.values()), (self.counter.depth or 0) - 1)
         return [padded(row, shapes[row]) if row in bounds else row for row in rows]
 
     def _largest_shape(self, tape: Term) -> Carry:

@@ -12,7 +12,7 @@ from tinygrad_lite.compiler.ir.graph import hashable
 from tinygrad_lite.compiler.trace.recorder import Array
 from tinygrad_lite.errors import Line, TraceError
 from tinygrad_lite.export.constants import Constants, NoPattern
-from tinygrad_lite.export.terms import Extent, Term, apply, inputs_first, placed
+from tinygrad_lite.export.terms import Extent, Term, apply, topological_order, with_depth
 
 type Counterparts = tuple[Term, ...]
 BATCH_AXIS = "batch"
@@ -29,14 +29,14 @@ class _Merger:
         self._aligned: dict[Counterparts, Counterparts] = {}
         self._lines: dict[Counterparts, Line | None] = {graphs: None}
         first = tuple([graph.inputs[0] for graph in graphs])
-        self._merged = {first: placed(self._like(first, ()), 0)}
+        self._merged = {first: with_depth(self._like(first, ()), 0)}
         self._constants = Constants(sizes, apply("Gather", apply("Shape", self._merged[first]), 0))
 
     def run(self) -> Term:
-        for terms in inputs_first(self._graphs, self._match):
+        for terms in topological_order(self._graphs, self._match):
             try:
                 merged = self._merged.get(terms) or self._combine(self._aligned[terms])
-                self._merged[terms] = placed(merged, max(term.depth or 0 for term in terms))
+                self._merged[terms] = with_depth(merged, max(term.depth or 0 for term in terms))
             except NoPattern:
                 reason = "a shape or a constant changes with it in a way that has no simple formula"
                 raise _export_error(reason, self._lines[terms]) from None

@@ -118,7 +118,7 @@ def _extreme(operator: str) -> Rule:
     return rule
 
 
-def _unless_rounded(node: Node, x: Term) -> Term:
+def _checked_exact(node: Node, x: Term) -> Term:
     """ONNX Runtime computes integer powers and products in float64, so the file refuses those that may be inexact."""
     if node.dtype.kind == "f":
         return x
@@ -129,7 +129,7 @@ def _unless_rounded(node: Node, x: Term) -> Term:
 def _power(node: Node, a: Term, b: Term) -> Term:
     if node.dtype.kind == "i":
         b = checked(b, _count(apply("Less", b, 0)), "An integer cannot be raised to a negative power")
-    return _unless_rounded(node, apply("Pow", a, b))
+    return _checked_exact(node, apply("Pow", a, b))
 
 
 def _floor_divide(node: Node, a: Term, b: Term) -> Term:
@@ -174,11 +174,11 @@ def _sliced(x: Term, shape: Shape, key: Key) -> Term:
 
 
 def _embed(node: Node, *values: Term, keys: Sequence[Key], shape: Shape) -> Term:
-    parts = [_among_zeros(value, key, shape) for value, key in zip(values, keys, strict=True)]
+    parts = [_zero_padded(value, key, shape) for value, key in zip(values, keys, strict=True)]
     return functools.reduce(functools.partial(apply, "Add"), parts)
 
 
-def _among_zeros(x: Term, key: Key, shape: Shape) -> Term:
+def _zero_padded(x: Term, key: Key, shape: Shape) -> Term:
     places = {axis: range(shape[axis])[entry] for axis, entry in _slices(key, len(shape)).items()}
     x = reshape(x, [len(places.get(axis, range(extent))) for axis, extent in enumerate(shape)])
     for axis, taken in places.items():
@@ -272,7 +272,7 @@ ARITHMETIC: dict[Primitive, Rule] = {
     reductions.sum_p: _sum,
     reductions.max_p: _extreme("Max"),
     reductions.min_p: _extreme("Min"),
-    scans.prod_p: lambda node, x: _unless_rounded(node, apply("ReduceProd", x, [-1], keepdims=0)),
+    scans.prod_p: lambda node, x: _checked_exact(node, apply("ReduceProd", x, [-1], keepdims=0)),
     scans.cumsum_p: lambda node, x, axis: apply("CumSum", x, axis),
     sorting.argsort_p: _argsort,
     indexing.slice_scatter: _embed,

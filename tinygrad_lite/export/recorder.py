@@ -9,7 +9,7 @@ from tinygrad_lite.compiler.ir.graph import DType, Node, Region
 from tinygrad_lite.compiler.trace.recorder import Array, Recorder
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.compiler.trace.tapes import Tape
-from tinygrad_lite.export.formulas import FORMULAS_FOR_FLOATS, FORMULAS_FOR_INTEGERS
+from tinygrad_lite.export.decompositions import FLOAT_DECOMPOSITIONS, INTEGER_DECOMPOSITIONS
 from tinygrad_lite.export.operators import ARITHMETIC, CONSTANT, RULES
 from tinygrad_lite.ops.arithmetic import astype, select
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
@@ -20,7 +20,7 @@ class ExportRecorder(Recorder):
 
     def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
         composed = super().apply(primitive, operands, options)
-        if primitive.definition is None or not _stays_whole(primitive, composed, options):
+        if primitive.definition is None or not _has_own_operator(primitive, composed, options):
             return composed
         # The definition has served to find the type, and is dropped as dead code.
         nodes = tuple([self.symbolic(operand, composed.dtype).node for operand in operands])
@@ -38,9 +38,9 @@ class ExportRecorder(Recorder):
         if primitive in ARITHMETIC and any(_is_narrow(operand.dtype) for operand in operands[kept:]):
             widened = [astype(each, np.int64) if _is_narrow(each.dtype) else each for each in operands[kept:]]
             return self.symbolic(primitive(*operands[:kept], *widened, **options), dtype).node
-        formulas = FORMULAS_FOR_FLOATS if operands[0].dtype.kind == "f" else FORMULAS_FOR_INTEGERS
-        if primitive in formulas:
-            return self.symbolic(formulas[primitive](*operands, **options), dtype).node
+        decompositions = FLOAT_DECOMPOSITIONS if operands[0].dtype.kind == "f" else INTEGER_DECOMPOSITIONS
+        if primitive in decompositions:
+            return self.symbolic(decompositions[primitive](*operands, **options), dtype).node
         return self.node(primitive, tuple([operand.node for operand in operands]), options, shape, dtype)
 
     def _constant(self, array: Array) -> Symbolic:
@@ -50,7 +50,7 @@ class ExportRecorder(Recorder):
         return self.handle(self.node(CONSTANT, (), {"value": value}, value.shape, value.dtype))
 
 
-def _stays_whole(primitive: Primitive, result: Value, options: dict[str, Any]) -> bool:
+def _has_own_operator(primitive: Primitive, result: Value, options: dict[str, Any]) -> bool:
     """Whether to use ONNX's own operator. Runtimes have these for float32, and a Conv cannot crop."""
     return primitive in RULES and result.dtype == np.float32 and np.min(options.get("padding", 0)) >= 0
 

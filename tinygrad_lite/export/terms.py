@@ -21,7 +21,7 @@ class Term:
     A "Graph" lists its "Input" and "Output" terms, and then any checks that no output needs. A "Result" picks one of
     an operator's several results. Subgraphs are the last inputs of their operator.
     Whatever may change with the batch size is a "Constant" among the inputs, and never an attribute.
-    `depth` counts the subgraphs around the term, and is None until `placed` sets it.
+    `depth` counts the subgraphs around the term, and is None until `with_depth` sets it.
     """
 
     operator: str
@@ -54,9 +54,9 @@ def reshape(x: Term, shape: Any) -> Term:
     return apply("Reshape", x.inputs[0] if x.operator == "Reshape" else x, shape, allowzero=1)
 
 
-def checked(x: Term, offenders: Term, message: str) -> Term:
-    """`x`, if `offenders` is `[0]`. ONNX has no assertions, but no runtime reshapes an empty array to a full one."""
-    empty = apply("Reshape", np.zeros(0, np.int64), offenders, allowzero=1, message=message)
+def checked(x: Term, violations: Term, message: str) -> Term:
+    """`x`, if `violations` is `[0]`. ONNX has no assertions, but no runtime reshapes an empty array to a full one."""
+    empty = apply("Reshape", np.zeros(0, np.int64), violations, allowzero=1, message=message)
     return apply("Gather", apply("Unsqueeze", x, [0]), apply("Size", empty))
 
 
@@ -70,16 +70,16 @@ def output(value: Term, **attributes: Any) -> Term:
     return Term("Output", (value,), attributes, value.shape, value.dtype, value.line)
 
 
-def placed(term: Term, depth: int | None) -> Term:
-    """Give a depth to a new term and to the new terms that it is made from."""
+def with_depth(term: Term, depth: int | None) -> Term:
+    """Set the depth of a term and of its transitive inputs, where they have none yet."""
     if term.depth is None:
-        for new in inputs_first(term, lambda user: [each for each in user.inputs if each.depth is None]):
+        for new in topological_order(term, lambda user: [each for each in user.inputs if each.depth is None]):
             new.depth = depth
     return term
 
 
-def inputs_first[Item](root: Item, inputs_of: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
-    """All that `root` is made from, each once and after its own inputs. Deep models would overflow a recursion."""
+def topological_order[Item](root: Item, inputs_of: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
+    """`root` and its transitive inputs, each after its own inputs. It is iterative, so that deep models fit."""
     seen, stack = {root}, [(root, iter(inputs_of(root)))]
     while stack:
         item = next((each for each in stack[-1][1] if each not in seen), None)

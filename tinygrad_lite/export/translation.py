@@ -25,7 +25,7 @@ from tinygrad_lite.export import tapes
 from tinygrad_lite.export.branches import IfElse, inputs_of, paired, without_negations
 from tinygrad_lite.export.loops import Carry, Loop
 from tinygrad_lite.export.operators import RULES
-from tinygrad_lite.export.terms import Extent, Term, apply, constant, output, placed, result
+from tinygrad_lite.export.terms import Extent, Term, apply, constant, output, result, with_depth
 from tinygrad_lite.ops.arithmetic import select, subtract
 from tinygrad_lite.ops.shapes import transpose_p
 
@@ -40,7 +40,7 @@ def translate(graph: Graph, inputs: Sequence[str], outputs: Sequence[str], weigh
         translator.define(node, term)
     checks = translator.body(graph.body)
     results = [output(translator.terms[node], name=name) for node, name in zip(graph.outputs, outputs, strict=True)]
-    return placed(apply("Graph", *arguments.values(), *results, *checks), 0)
+    return with_depth(apply("Graph", *arguments.values(), *results, *checks), 0)
 
 
 class _Translator:
@@ -55,7 +55,7 @@ class _Translator:
     def define(self, node: Node, term: Term, shape: Extents = None) -> Term:
         """Give a node its term, and the term the node's type and scope. A tape has a `shape` of its own."""
         term.shape, term.dtype, term.line = shape or node.shape, node.dtype, term.line or node.line
-        self.terms[node] = placed(term, _depth(node.region))
+        self.terms[node] = with_depth(term, _depth(node.region))
         return term
 
     def body(self, statements: Sequence[Statement]) -> list[Term]:
@@ -107,7 +107,7 @@ class _Translator:
         length, reverse = (region.length, region.reverse) if isinstance(region, Scan) else (None, False)
         stacks = [node for node in region.results.values() if node.primitive is STACK]
         rows = [self.terms[node.operands[0]] for node in stacks]
-        operator = placed(Loop(counter, carries, checks, length, reverse).operator(rows), _depth(region.parent))
+        operator = with_depth(Loop(counter, carries, checks, length, reverse).operator(rows), _depth(region.parent))
         for place, carry in enumerate(region.carries):
             if final := region.results.get((FINAL, carry)):
                 self.define(final, result(operator, place))
@@ -135,8 +135,8 @@ class _Translator:
         predicate, branches = self.terms[statement.predicate], []
         for side in True, False:
             values = [choice[side] for choice in choices.values()] or [predicate]  # An If needs an output.
-            branches.append(placed(apply("Graph", *map(output, values), *checks.get(side, ())), depth + 1))
-        operator = placed(apply("If", predicate, *branches), depth)
+            branches.append(with_depth(apply("Graph", *map(output, values), *checks.get(side, ())), depth + 1))
+        operator = with_depth(apply("If", predicate, *branches), depth)
         for place, (node, choice) in enumerate(choices.items()):
             self.define(node, result(operator, place), _common_shape(node, choice[True], choice[False]))
         return operator

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tinygrad_lite.export.terms import Term, inputs_first
+from tinygrad_lite.export.terms import Term, topological_order
 
 # Pinned, because onnx's defaults are its newest, which runtimes do not read yet.
 OPSET, IR_VERSION = 18, 8
@@ -17,7 +17,7 @@ _NOT_NODES = "Graph", "Input", "Constant", "Result"
 
 def to_model(graph: Term, name: str) -> onnx.ModelProto:
     """The model for a "Graph" term."""
-    terms = list(inputs_first(graph, lambda term: term.inputs))
+    terms = list(topological_order(graph, lambda term: term.inputs))
     stored = [term for term in terms if term.operator == "Constant"]
     if (size := sum(term.attributes["value"].nbytes for term in stored)) > onnx.checker.MAXIMUM_PROTOBUF:
         raise ValueError(f"An ONNX file holds 2 GB, but the weights take {size / 1e9:.1f} GB. Export it in parts.")
@@ -73,5 +73,5 @@ def _names(terms: Sequence[Term]) -> dict[Term, str]:
 def _nodes(graph: Term) -> list[Term]:
     """The terms that are a graph's own nodes, in order. It reads those of a lower depth from the graphs around it."""
     depth = graph.depth or 0
-    inside = inputs_first(graph, lambda term: [each for each in term.inputs if (each.depth or 0) >= depth])
+    inside = topological_order(graph, lambda term: [each for each in term.inputs if (each.depth or 0) >= depth])
     return [term for term in inside if term.depth == depth and term.operator not in _NOT_NODES]

@@ -58,7 +58,7 @@ def _searchsorted(ordered: Value, values: Value, side: str) -> Value:
     return ((ordered <= values) | np.isnan(values)).sum(axis=-1)
 
 
-_FORMULAS: Formulas = {
+_FOR_ALL: Formulas = {
     arithmetic.square: lambda x: x * x,
     arithmetic.reciprocal: lambda x: 1 / x,
     arithmetic.cbrt: lambda x: np.sign(x) * abs(x) ** (1 / 3),
@@ -84,11 +84,11 @@ _FORMULAS: Formulas = {
     scans.cumprod_p: lambda x, axis: accumulate(np.multiply, x, axis),
     sorting.searchsorted_p: _searchsorted,
 }
-FORMULAS_FOR_FLOATS: Formulas = _FORMULAS | {
+FLOAT_DECOMPOSITIONS: Formulas = _FOR_ALL | {
     rounding.remainder: lambda a, b: _divmod(a, b)[1],
     rounding.floor_divide: lambda a, b: _divmod(a, b)[0],
 }
-FORMULAS_FOR_INTEGERS: Formulas = _FORMULAS | {
+INTEGER_DECOMPOSITIONS: Formulas = _FOR_ALL | {
     rounding.fmod: lambda a, b: np.sign(a) * (abs(a) % abs(b)),
     rounding.floor: lambda x: x,
     rounding.ceil: lambda x: x,

@@ -19,7 +19,7 @@ def export_onnx(path: FilePath, model: Module, example: Any) -> None:
         raise TypeError("The path comes first: tl.export_onnx(path, model, example).")
     import_extra("onnx", "onnx")
     # These load onnx, which is optional, and the compiler, which is slow to load.
-    from tinygrad_lite.export import batches, tracing, writer  # noqa: PLC0415
+    from tinygrad_lite.export import dynamic_batch, tracing, writer  # noqa: PLC0415
 
-    graph = batches.dynamic_batch_graph(checked_model(model), tracing.Example(example))
+    graph = dynamic_batch.dynamic_batch_graph(checked_model(model), tracing.Example(example))
     write_atomically(path, writer.to_model(graph, type(model).__name__).SerializeToString())

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tinygrad_lite.errors import TraceError
 from tinygrad_lite.export.merging import merge
-from tinygrad_lite.export.terms import Term, apply, checked, inputs_first, placed
+from tinygrad_lite.export.terms import Term, apply, checked, topological_order, with_depth
 from tinygrad_lite.export.tracing import Example, graph_at
 from tinygrad_lite.nn.module import Module
 
@@ -53,7 +53,9 @@ def _graph_at_other_size(model: Module, example: Example, size: int) -> Term:
 def _max_batch_size(graphs: dict[int, Term], measure: Callable[[Term], int], budget: int) -> int:
     """The largest power of two at which the part of a measure that grows with the batch should stay within budget."""
     sizes = BATCH_SIZES[0], *BATCH_SIZES[-2:]
-    base, small, large = [sum(map(measure, inputs_first(graphs[size], lambda term: term.inputs))) for size in sizes]
+    base, small, large = [
+        sum(map(measure, topological_order(graphs[size], lambda term: term.inputs))) for size in sizes
+    ]
     if not base < small < large:
         return _LARGE_SIZES[-1]
     degree = math.ceil(math.log((large - base) / (small - base), (sizes[2] - 1) / (sizes[1] - 1)) - 0.01)
@@ -72,4 +74,4 @@ def _with_batch_limit(graph: Term, limit: int) -> Term:
         replace(end, inputs=(checked(end.inputs[0], excess, message),), depth=None) if end.operator == "Output" else end
         for end in graph.inputs
     ]
-    return placed(apply("Graph", *ends), 0)
+    return with_depth(apply("Graph", *ends), 0)
