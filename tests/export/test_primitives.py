@@ -80,7 +80,7 @@ CASES = {
     "matmul": lambda x: (x @ x.mT, x @ x[0, 0], whole(x) @ whole(x).mT, np.einsum("bij,cij->bc", x, x)),
     "affine": lambda x: affine(x, x[0], x[0, :, 0]),
     "mean": lambda x: (x.mean(), x.mean(0), x.mean((1, 2), keepdims=True)),
-    **dict.fromkeys(["gate", "lstm_cell_state", "lstm_hidden_state"], lambda x: lstm_step(x, x[..., :1])),
+    "lstm_cell": lambda x: lstm_step(x, x[..., :1]),
     "det": lambda x: np.linalg.det(x[..., :3]),
     "correlation": lambda x: correlation(x[:, None], KERNEL, stride=(2,), dilation=(1,), padding=((2, 1),)),
     "valid_correlation": lambda x: valid_correlation(x[:, None], KERNEL, stride=(1,), dilation=(2,)),
@@ -226,3 +226,16 @@ def test_a_refused_primitive_is_named_with_its_line(path, name):
     model = Function(functions.get(name, lambda a: getattr(np.linalg, name)(a)))
     with pytest.raises(tl.TraceError, match=rf"^{name} cannot be exported.*\n  at {re.escape(__file__)}.*lambda a:"):
         tl.export_onnx(path, model, np.eye(2)[None])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: tl.scan(lambda a, _: (np.linalg.qr(a).R, None), a, length=2)[0],
+        lambda a: tl.cond(a.sum() > 0, lambda a: np.linalg.qr(a).R, np.negative, a),
+        lambda a: tl.while_loop(lambda a: a.sum() > 1, lambda a: np.linalg.qr(a).R / 2, a),
+    ],
+)
+def test_a_primitive_with_multiple_results_is_named_within_control_flow(path, function):
+    with pytest.raises(tl.TraceError, match=r"^qr cannot be exported"):
+        tl.export_onnx(path, Function(function), np.eye(2)[None])

@@ -10,7 +10,7 @@ from tinygrad_lite.ops import reductions
 from tinygrad_lite.ops.arithmetic import as_inexact, select, stop_gradient
 from tinygrad_lite.ops.chain_rule import chain, chain_over
 from tinygrad_lite.ops.matrices import diagonal_matrices, symmetrize, tril
-from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value, implements
+from tinygrad_lite.ops.primitive import ArrayType, ByPosition, Primitive, Shape, Value, implements
 from tinygrad_lite.ops.shape_rules import probed_dtype
 from tinygrad_lite.ops.shapes import concatenate
 
@@ -21,7 +21,6 @@ SVDResult: Any = type(np.linalg.svd(np.empty((0, 1, 1))))
 SlogdetResult: Any = type(np.linalg.slogdet(np.empty((0, 1, 1))))
 # Eigenvalues and singular values are known to within this many rounding errors of the largest one.
 _ROUNDING_ERRORS = 16
-type ByPosition = dict[int, Value]
 
 
 def as_matrices(a: Value, name: str, *, square: bool = False) -> Value:

@@ -13,7 +13,6 @@ from tinygrad_lite.ops.arithmetic import as_inexact, astype, select, stop_gradie
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.einsum import einsum
 from tinygrad_lite.ops.factorizations import (
-    ByPosition,
     SlogdetResult,
     as_matrices,
     factor_types,
@@ -23,7 +22,7 @@ from tinygrad_lite.ops.factorizations import (
     with_zeros,
 )
 from tinygrad_lite.ops.matrices import symmetrize
-from tinygrad_lite.ops.primitive import ArrayType, Primitive, Value, implements
+from tinygrad_lite.ops.primitive import ArrayType, ByPosition, Primitive, Value, implements
 from tinygrad_lite.ops.scans import product_of_others
 from tinygrad_lite.ops.shapes import as_arrays, moveaxis, ravel, reshape, shape_only
 

@@ -1,76 +1,42 @@
-"""A fused LSTM cell. Its backward pass has two nodes; composed from ops, it would have thirteen.
-
-The last axis of `x` holds the pre-activations of the four gates, and the VJPs send cotangents straight to it. The gates
-are operands only so that they are computed once; their own VJP serves higher-order derivatives.
-"""
-
-from collections.abc import Sequence
+"""A fused LSTM cell. Its backward pass is one VJP; composed from ops, it would be thirteen."""
 
 import numpy as np
 
 from tinygrad_lite.ops.activations import sigmoid_p
 from tinygrad_lite.ops.chain_rule import chain
-from tinygrad_lite.ops.primitive import DeferredGradient, Primitive, Shape, Value, sum_by_key
+from tinygrad_lite.ops.primitive import ByPosition, Primitive, Value
 from tinygrad_lite.ops.shapes import concatenate_p
 
 GATES = INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
+CELL, HIDDEN = 4, 5
 
 
 def lstm_step(x: Value, cell: Value) -> tuple[Value, Value]:
-    """The next hidden state and cell state."""
-    input_gate, forget, candidate, output = [gate(x, number=number) for number in GATES]
-    cell = lstm_cell_state(x, input_gate, forget, candidate, cell)
-    return lstm_hidden_state(x, output, cell), cell
+    """The next hidden state and cell state. The last axis of `x` holds the pre-activations of the four gates."""
+    results = lstm_cell(x, cell)
+    return results[HIDDEN], results[CELL]
 
 
-def _gate(x: Value, number: int) -> Value:
+def _lstm_cell(x: Value, cell: Value) -> tuple[Value, ...]:
     size = x.shape[-1] // 4
-    return (np.tanh if number == CANDIDATE else sigmoid_p)(x[..., number * size : (number + 1) * size])
+    gates = [(np.tanh if n == CANDIDATE else sigmoid_p)(x[..., n * size : (n + 1) * size]) for n in GATES]
+    cell = gates[FORGET] * cell + gates[INPUT] * gates[CANDIDATE]
+    return *gates, cell, gates[OUTPUT] * np.tanh(cell)
 
 
-def _cell_state(x: Value, input_gate: Value, forget: Value, candidate: Value, cell: Value) -> Value:
-    return forget * cell + input_gate * candidate
+def _lstm_cell_vjp(g: ByPosition, y: ByPosition, x: Value, cell: Value) -> list[Value]:
+    def slope(n: int) -> Value:
+        return 1 - y[n] * y[n] if n == CANDIDATE else y[n] * (1 - y[n])
+
+    g_hidden = g[HIDDEN] if HIDDEN in g else np.zeros_like(y[HIDDEN])
+    g_output = chain(g_hidden, y[HIDDEN] * (1 - y[OUTPUT]))
+    g_cell = chain(g_hidden, y[OUTPUT] - y[HIDDEN] * np.tanh(y[CELL]))
+    g_cell = g[CELL] + g_cell if CELL in g else g_cell
+    slopes = slope(INPUT) * y[CANDIDATE], slope(FORGET) * cell, slope(CANDIDATE) * y[INPUT]
+    g_x = [*[chain(g_cell, each) for each in slopes], g_output]
+    g_x = [each + chain(g[n], slope(n)) if n in g else each for n, each in enumerate(g_x)]
+    return [concatenate_p(*g_x, axis=x.ndim - 1), chain(g_cell, y[FORGET])]
 
 
-def _hidden_state(x: Value, output: Value, cell: Value) -> Value:
-    return output * np.tanh(cell)
-
-
-def _gate_derivative(y: Value, number: int) -> Value:
-    return 1 - y * y if number == CANDIDATE else y * (1 - y)
-
-
-def _gate_vjp(g: Value, y: Value, x: Value, number: int) -> Value:
-    return DeferredGradient(_assemble, [chain(g, _gate_derivative(y, number))], [number])
-
-
-def _cell_state_vjp(
-    g: Value, y: Value, x: Value, input_gate: Value, forget: Value, candidate: Value, cell: Value
-) -> list[Value]:
-    slopes = (
-        _gate_derivative(input_gate, INPUT) * candidate,
-        _gate_derivative(forget, FORGET) * cell,
-        _gate_derivative(candidate, CANDIDATE) * input_gate,
-    )
-    g_x = DeferredGradient(_assemble, [chain(g, slope) for slope in slopes], [INPUT, FORGET, CANDIDATE])
-    return [g_x, None, None, None, chain(g, forget)]
-
-
-def _hidden_state_vjp(g: Value, y: Value, x: Value, output: Value, cell: Value) -> list[Value]:
-    return [
-        DeferredGradient(_assemble, [chain(g, y * (1 - output))], [OUTPUT]),
-        None,
-        chain(g, output - y * np.tanh(cell)),
-    ]
-
-
-def _assemble(parts: Sequence[DeferredGradient], shape: Shape) -> Value:
-    cotangents = sum_by_key([pair for part in parts for pair in zip(part.location, part.value, strict=True)])
-    return concatenate_p(
-        *[cotangents[n] if n in cotangents else np.zeros_like(parts[-1].value[-1]) for n in GATES], axis=len(shape) - 1
-    )
-
-
-gate = Primitive("gate", _gate, _gate_vjp, definition=_gate)
-lstm_cell_state = Primitive("lstm_cell_state", _cell_state, joint_vjp=_cell_state_vjp, definition=_cell_state)
-lstm_hidden_state = Primitive("lstm_hidden_state", _hidden_state, joint_vjp=_hidden_state_vjp, definition=_hidden_state)
+# The gates are results so that the VJP need not compute them again. They get cotangents only in higher derivatives.
+lstm_cell = Primitive("lstm_cell", _lstm_cell, joint_vjp=_lstm_cell_vjp, multiple_results=True, definition=_lstm_cell)

@@ -11,6 +11,8 @@ from tinygrad_lite.ops.quiet import quietly
 # A NumPy array or scalar, a Python number, a Tensor, or the compiler's symbolic array.
 type Value = Any
 type Shape = tuple[int, ...]
+# The multiple results of a primitive, or their cotangents, as its VJPs get them.
+type ByPosition = dict[int, Value]
 type ArrayType = tuple[Shape, np.dtype[Any]]
 # From operands, each a dtype or a Python number, to the dtypes that they are cast to and last that of the result.
 type Promotion = Callable[..., Sequence[np.dtype[Any]]]
