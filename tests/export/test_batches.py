@@ -31,6 +31,9 @@ GENERAL = {
 VARYING = {
     "branch on one row": lambda x: x if len(x) == 1 else x - x.mean(axis=0),
     "branch on many rows": lambda x: x * (2 if len(x) > 1000 else 3),
+    "branch on one size": lambda x: x * (2 if len(x) == 64 else 3),
+    "branch on a setting": lambda x, size=500: x * (2 if len(x) == size else 3),
+    "branch on a range": lambda x: x * (2 if 64 < len(x) < 70 else 3),
     "capped size": lambda x: x / min(len(x), 2000),
     "branch on millions of rows": lambda x: x * (2 if len(x) > 10_000_000 else 3),
     "mean of the first rows": lambda x: x - x[:5000].mean(),

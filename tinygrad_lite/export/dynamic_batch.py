@@ -37,6 +37,8 @@ def dynamic_batch_graph(model: Module, example: Example) -> Term:
     )
     for size in sorted({min(size, limit) for size in _LARGE_SIZES}):
         graph = merged_with(size)
+    if suspects := [size for size in example.branch_points - graphs.keys() if size < max(graphs)]:
+        graph = merged_with(*suspects)
     return _with_batch_limit(graph, max(graphs))
 
 

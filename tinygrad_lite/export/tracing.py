@@ -1,5 +1,6 @@
 """Traces a model's forward pass at any batch size, with names for its inputs, outputs and weights."""
 
+import dis
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from tinygrad_lite.export.recorder import ExportRecorder
 from tinygrad_lite.export.terms import Term, constant
 from tinygrad_lite.export.translation import translate
 from tinygrad_lite.jit.arguments import describe_call
+from tinygrad_lite.jit.guard import Guard
 from tinygrad_lite.jit.trace import Trace, checked_trace
 from tinygrad_lite.nn.module import Module, in_mode
 from tinygrad_lite.ops.primitive import Value
@@ -36,6 +38,7 @@ class Example:
                 f"least one, but the shapes are {[array.shape for array in self._arrays]}."
             )
         self.batch_size = lengths.pop()
+        self.branch_points: set[int] = set()  # The sizes at which the traces so far might have gone another way.
 
     def resized(self, size: int) -> Any:
         """The inputs with `size` rows. Only their types matter, so one row stands for all."""
@@ -59,8 +62,21 @@ def graph_at(model: Module, example: Example, size: int) -> Term:
     if traced is None:
         raise TraceError(f"An exported model cannot assign to its input. Return the new value.\n  at {user_line()}")
     trace = _checked(traced[0])
+    example.branch_points |= _branch_points(traced[1])
     names = list(trees.unflatten(trace.structure, trace.results))
     return translate(trace.graph, example.names, names, _weights(model, trace))
+
+
+def _branch_points(guard: Guard) -> set[int]:
+    """The integers that the model's Python code may have compared the batch size with, and those just above them."""
+    found: list[Any] = []
+    for code in guard.code:
+        instructions = list(dis.get_instructions(code))
+        if any(each.opname.startswith("POP_JUMP_IF") for each in instructions):
+            found += [each.argval for each in instructions if each.opname in ("LOAD_CONST", "LOAD_SMALL_INT")]
+    found += [value for condition in guard.conditions for value in condition] if found else []
+    found += [item for each in found if type(each) in (tuple, frozenset) for item in each]
+    return {each + above for each in found if type(each) is int and each > 0 for above in (0, 1)}
 
 
 def _checked(trace: Trace) -> Trace:

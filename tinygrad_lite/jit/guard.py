@@ -47,6 +47,7 @@ class Guard:
         self.tensors: list[Tensor] = []
         self.line: Line | None = None  # The user's line that is being traced.
         self.line_counts: Counter[Line] = Counter()  # How often each of the user's lines has run.
+        self.code: list[types.CodeType] = []  # What has run, apart from trusted code.
         self.package: str | None = None  # The installed package that this line has called into, if any.
         self.opaque: Watch | None = None  # The first value that was used but cannot be watched.
         self.change: Watch | None = None  # A value that differed when the trace ended.

@@ -88,6 +88,7 @@ class Observer:
         if state is not _Frame.FOLLOWED or id(code) in self._lines:
             return
         self._lines[id(code)] = accesses(code)
+        self.guard.code.append(code)
         self._nested.update(id(each) for each in code.co_consts if isinstance(each, types.CodeType))
         if not self._is_expected(code) and set(code.co_freevars) - {"__class__"}:
             # The function was not reached by a known path, so its closure cannot be guarded.
