@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from tinygrad_lite.compiler.ir.graph import Cond, Node, Region, Statement, dependencies, walk
-from tinygrad_lite.ops.primitive import PRIMITIVES
+from tinygrad_lite.ops.logic import invert
 
 
 class IfElse(NamedTuple):
@@ -19,7 +19,7 @@ class IfElse(NamedTuple):
 def without_negations(predicate: Node) -> tuple[Node, bool]:
     """The `p` of `~~…p`, and the value that `p` has when the predicate is true."""
     side = True
-    while predicate.primitive is PRIMITIVES["invert"]:
+    while predicate.primitive is invert:
         predicate, side = predicate.operands[0], not side
     return predicate, side
 

@@ -21,8 +21,8 @@ from tinygrad_lite.compiler.ir.graph import (
     Statement,
     While,
 )
-from tinygrad_lite.compiler.ir.operations import OPERATIONS, is_well_typed
-from tinygrad_lite.ops.primitive import PRIMITIVES, Shape
+from tinygrad_lite.compiler.ir.operations import OPCODES, is_well_typed
+from tinygrad_lite.ops.primitive import Shape
 
 _RESULTS = {Scan: (FINAL, STACK, TOTAL), While: (FINAL, STACK), Cond: (FINAL, YIELD)}
 
@@ -56,7 +56,7 @@ def _verify_body(body: list[Statement], region: Region | None, outside: set[Node
             assert isinstance(region, (Scan, While)), "a row is not in a loop"
             assert each.operands[0].region is not region, "a row's stack is made within its loop"
             _verify_rows(region, each.operands[0], each, each.operands[1:])
-        elif each.primitive.name in OPERATIONS and PRIMITIVES[each.primitive.name] is each.primitive:
+        elif each.primitive in OPCODES:
             _verify_elementwise(each)
         scope.add(each)
     return scope
@@ -92,7 +92,7 @@ def _verify_rows(loop: Region, stack: Node, row: Node, index: tuple[Node, ...]) 
 
 def _verify_elementwise(node: Node) -> None:
     """Promotion is explicit, by casts. Broadcasting is not."""
-    name, dtypes = node.primitive.name, [operand.dtype for operand in node.operands]
+    name, dtypes = OPCODES[node.primitive], [operand.dtype for operand in node.operands]
     assert np.broadcast_shapes(*[each.shape for each in node.operands]) == node.shape, f"{name} has the wrong shape"
     assert is_well_typed(name, dtypes, node.dtype), f"{name} of {dtypes} cannot give {node.dtype}"
 
