@@ -18,6 +18,7 @@ from tests.compiler import stress
 from tests.compiler.operations import WHOLE, pick, random_array
 from tests.compiler.programs import MOST_TRIPS, Context, Generator, IllConditioned, is_exact, run
 from tinygrad_lite import nn
+from tinygrad_lite.autograd.singularities import SingularityError
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.ir.verifier import verify
 
@@ -167,7 +168,7 @@ def draw(rng, monkeypatch):
     while True:
         try:
             return Program(rng, extents)
-        except IllConditioned:
+        except IllConditioned, SingularityError:  # Eager code refuses a second derivative at a kink.
             continue
 
 

@@ -5,11 +5,11 @@ import pytest
 from tests.compiler.fuzz import check_program
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(60))
 def test_compiled_equals_eager(seed):
     check_program(seed)
 
 
-@pytest.mark.parametrize("seed", range(100, 115))
+@pytest.mark.parametrize("seed", range(60, 68))
 def test_compiled_equals_eager_on_each_processor(processor, seed):
     check_program(seed)

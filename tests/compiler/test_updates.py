@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
-from tests.compiler.stress import treat_as_large
+from tests.compiler.stress import treat_as_large, tune
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.ir.steps import Region, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
@@ -272,3 +272,8 @@ def test_many_values_are_added_as_numpy_adds_them(key, order):
     np.add.at(expected, key, values)
     assert_same(tl.Tensor(x, dtype=x.dtype).at[key].add(values), expected)
     assert_same(tl.jit(lambda x, values: x.at[key].add(values))(x, values), expected)
+
+
+def test_the_part_that_is_saved_before_an_update_may_be_the_whole_array(monkeypatch):
+    tune(monkeypatch, largest_saved_fraction=1)
+    assert tl.jit(lambda x: x.at[0].set(5) + x)(np.ones(3)).tolist() == [6, 2, 2]
