@@ -184,10 +184,10 @@ def test_a_while_on_a_value_names_remedies_that_work():
         return x
 
     x = np.array([3.0, 4.0])
-    with pytest.raises(tl.TraceError, match=r"(?s)`while`.*tl\.scan.*while x\.sum"):
+    with pytest.raises(tl.TraceError, match=r"(?s)`while`.*tl\.while_loop.*while x\.sum"):
         tl.jit(halved)(x)
-    scanned = tl.jit(lambda x: tl.scan(lambda x, _: (np.where(x.sum() > 1, x / 2, x), None), x, length=10)[0])
-    np.testing.assert_array_equal(scanned(x).numpy(), halved(x))
+    looped = tl.jit(lambda x: tl.while_loop(lambda x: x.sum() > 1, lambda x: x / 2, x))
+    np.testing.assert_array_equal(looped(x).numpy(), halved(x))
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, tl.Tensor])
