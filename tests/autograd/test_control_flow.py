@@ -1,3 +1,4 @@
+import re
 import signal
 import threading
 
@@ -185,6 +186,14 @@ def test_a_nested_tape_grows_too():
     second, counts = tl.grad(tl.grad(total)), np.array([2, 40, 0, 300])
     assert_same(tl.jit(second)(np.float64(0.01), counts), second(np.float64(0.01), counts))
     assert "while" in tl.jit(second).plan(np.float64(0.01), counts)
+
+
+def test_the_first_tape_allows_for_the_loops_within():
+    def total(x, count):
+        return repeat(count, lambda y: tl.scan(lambda y, _: (np.sin(y) + x, None), y, length=500)[0], x).sum()
+
+    planned = list(tl.jit(tl.grad(total)).stages(np.ones(256), np.array(2)).values())[-2]
+    assert int(re.search(r"arena of (\d+) bytes", planned)[1]) < 2**27
 
 
 def test_the_plan_does_not_depend_on_trip_counts():

@@ -7,7 +7,7 @@ Memory is planned when a function is compiled, so a tape has a fixed capacity. A
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from tinygrad_lite.compiler.ir.graph import Graph, Node, Region
+from tinygrad_lite.compiler.ir.graph import Graph, Node, Region, Scan, While
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.errors import TapeOverflow, user_line
 
@@ -27,10 +27,21 @@ def tape_for(loop: Region, capacities: Mapping[Hashable, int]) -> Tape:
     depth, outer = 0, loop.parent
     while outer is not None:
         depth, outer = depth + 1, outer.parent
-    row_bytes = sum(each.size * each.dtype.itemsize for each in (*loop.carries, *loop.body) if type(each) is Node)
-    rows = 0 if depth else min(TUNING.first_tape_bytes // (row_bytes + 1), TUNING.most_first_tape_rows)
+    rows = 0 if depth else min(TUNING.first_tape_bytes // (_row_bytes(loop) + 1), TUNING.most_first_tape_rows)
     name = user_line(), depth
     return Tape(name, max(capacities.get(name, 0), rows, TUNING.fewest_tape_rows))
+
+
+def _row_bytes(region: Region) -> int:
+    """An estimate of what one iteration records, with the iterations of the loops within it."""
+    total = 0
+    for each in (*region.carries, *region.body):
+        if isinstance(each, Node):
+            total += each.size * each.dtype.itemsize
+        else:
+            rows = each.length if isinstance(each, Scan) else TUNING.fewest_tape_rows if isinstance(each, While) else 1
+            total += rows * _row_bytes(each)
+    return total
 
 
 def has_tape(graph: Graph) -> bool:
