@@ -179,6 +179,39 @@ def test_a_carry_and_its_gradient_are_updated_in_place(programs, method):
     assert whole_writes(in_regions(programs[0])) == 0
 
 
+LOOKUPS = {
+    "plain": lambda table, i, h: h + table[1, 0, i],
+    "several": lambda table, i, h: h + table[:, 1, i + np.arange(2)].sum((0, 1)) * table[0, 0, 3] + table[i % 3, 0, i],
+    "branch": lambda table, i, h: tl.cond(i > 1, lambda: h + table[1, 0, i], lambda: h - table[2, 1, i + 1]),
+    "branches": lambda table, i, h: tl.cond(
+        i > 0, lambda: tl.cond(i < 64, lambda: h + table[0, 0, i % 99] * table[0, 1, 0], lambda: h), lambda: -h
+    ),
+    "scan": lambda table, i, h: tl.scan(lambda h, j: (h + table[j, 0, i], None), h, np.arange(2))[0],
+}
+
+
+@pytest.mark.parametrize("loop", ["scan", "while_loop"])
+@pytest.mark.parametrize("lookup", LOOKUPS.values(), ids=LOOKUPS)
+def test_the_gradient_of_a_lookup_in_a_loop_costs_its_rows(programs, lookup, loop):
+    def loss(table, rows):
+        h = np.ones(5, np.float32)
+        if loop == "scan":
+            return tl.scan(lambda h, i: (lookup(table, i, h), None), h, rows)[0].sum()
+        return tl.while_loop(lambda s: s[0] < 4, lambda s: (s[0] + 1, lookup(table, rows[s[0]], s[1])), (0, h))[1].sum()
+
+    arguments = tl.Tensor(START % 3), tl.Tensor([2, 0, 2, -1])
+    assert_same(tl.jit(tl.grad(loss))(*arguments), tl.grad(loss)(*arguments))
+    assert whole_writes(in_regions(programs[0])) == 0
+
+
+def test_many_lookups_of_one_row_in_a_scan_add_up_accurately():
+    def loss(table, rows):
+        return tl.scan(lambda total, i: (total + table[i].sum() * 0.1, None), np.float32(0), rows)[0]
+
+    gradient = tl.jit(tl.grad(loss))(np.ones(1000, np.float32), np.zeros((2000, 50), int))
+    assert gradient[0].item() == pytest.approx(10_000, rel=1e-6)
+
+
 def test_the_carry_of_a_while_loop_is_updated_in_place(programs):
     def step(c, n):
         c.assign(tl.while_loop(lambda s: s[0] < n, lambda s: (s[0] + 1, s[1].at[:, :, s[0]].add(1)), (n * 0, c))[1])

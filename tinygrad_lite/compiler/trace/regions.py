@@ -8,6 +8,7 @@ from tinygrad_lite.compiler.ir.graph import FINAL, ROW, YIELD, Cond, Node, Regio
 from tinygrad_lite.compiler.trace import promotion, simplify
 from tinygrad_lite.compiler.trace.recorder import Recorder
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
+from tinygrad_lite.compiler.trace.updates import sparse_final
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import RegionBuilder, Trips
@@ -72,7 +73,11 @@ class _CondBuilder(_Builder):
         return stack
 
     def close(self, pairs: Sequence[tuple[Value, Value]]) -> list[Value]:
-        return super().close([(_Builder.carry(self, initial), following) for initial, following in pairs])
+        symbolic, branch = self._recorder.symbolic, self._region
+        assert isinstance(branch, Cond)
+        sparse = [sparse_final(symbolic(initial), symbolic(following).node, branch) for initial, following in pairs]
+        finals = super().close([(_Builder.carry(self, initial), following) for initial, following in pairs])
+        return [rebuild() if rebuild else final for rebuild, final in zip(sparse, finals, strict=True)]
 
     def stack(self, value: Value) -> Value:
         return self._recorder.handle(self._region.result(YIELD, value.node)) if self.varies(value) else value

@@ -17,7 +17,7 @@ from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.compiler.trace.branches import select_as_carry
 from tinygrad_lite.compiler.trace.sorting import rank_sort
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
-from tinygrad_lite.compiler.trace.updates import add_as_updates
+from tinygrad_lite.compiler.trace.updates import add_as_updates, sparse_total
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, reciprocal, select, square
 from tinygrad_lite.ops.convolution import valid_correlation
@@ -165,7 +165,13 @@ def _sum(x: Symbolic, axes: Shape, keepdims: bool) -> Value:
         # So is one long sum, such as a bias's gradient, and the rows of a batch then stay apart within the loop.
         axes = (0, *[axis + 1 for axis in value.node.options["axes"]])
         return stacked(terms[0], len(x)).sum(axis=axes).reshape(value.shape)
-    return x.recorder.handle(scan.result(TOTAL, value.node))
+
+    def stack(node: Node) -> Value:
+        each = x.recorder.handle(node)
+        return stacked(each, len(x)) if node.region is scan else np.broadcast_to(each, (len(x), *node.shape))
+
+    total = sparse_total(value, len(x), stack)
+    return x.recorder.handle(scan.result(TOTAL, value.node)) if total is None else total
 
 
 _RULES: dict[Primitive, Callable[..., Symbolic | None]] = {
