@@ -196,6 +196,21 @@ def test_the_first_tape_allows_for_the_loops_within():
     assert int(re.search(r"arena of (\d+) bytes", planned)[1]) < 2**27
 
 
+@BOTH_WAYS
+def test_a_branch_may_set_the_learning_rate(wrap):
+    optimizer = optim.SGD([nn.Parameter(W)], lr=0.5)
+
+    @wrap
+    def scale(factor):
+        tl.cond(factor != 0, lambda: setattr(optimizer, "lr", optimizer.lr * factor), lambda: None)
+
+    scale(0.5)
+    scale(0.0)
+    with pytest.raises(ValueError, match=r"lr must be .* not -0\.25"):
+        scale(-1.0)
+    assert optimizer.lr == 0.25
+
+
 def test_the_plan_does_not_depend_on_trip_counts():
     def plan(outer, inner):
         def function(x):

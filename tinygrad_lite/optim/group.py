@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.autograd.tensor import Tensor
-from tinygrad_lite.ops.primitive import Value, as_number
+from tinygrad_lite.ops.checks import require
+from tinygrad_lite.ops.primitive import Operand, Value, as_array, as_number
 from tinygrad_lite.state import Cell, read, write
 
 # A number, or a function from the number of steps taken to a number.
@@ -41,11 +42,9 @@ class Group:
 
     @lr.setter
     def lr(self, rate: Rate) -> None:
-        if not callable(rate) and not (rate >= 0 and math.isfinite(rate)):
-            raise ValueError(f"lr must be a schedule or a finite number of at least 0, not {rate}.")
         if callable(rate):
             self.schedule = rate
-        write(self.cells["scale"], np.float64(1 if callable(rate) else rate))
+        write(self.cells["scale"], np.float64(1) if callable(rate) else _checked_rate(rate))
         write(self.cells["scheduled"], np.bool_(callable(rate)))
         write(self.cells["floor"], np.float64(0))
 
@@ -84,3 +83,15 @@ class Group:
             raise ValueError(f"{name} must be at least 0{' and less than 1' if limit == 1 else ''}, not {value}.")
         # A NumPy float64 would widen float32 updates.
         setattr(self, name, value.item() if isinstance(value, np.generic) else value)
+
+
+def _checked_rate(rate: Value) -> Value:
+    """A rate as a float64 scalar. One that is traced is checked at run time."""
+    message = "lr must be a schedule or a finite number of at least 0, not {value}."
+    value = read(rate) if isinstance(rate, Tensor) else rate
+    if isinstance(value, Operand):
+        value = as_array(value).reshape(()).astype(np.float64)
+        return require(value, (value >= 0) & np.isfinite(value), message, ValueError)
+    if not (value >= 0 and math.isfinite(value)):
+        raise ValueError(message.format(value=value))
+    return np.float64(value)
