@@ -1,3 +1,4 @@
+import dataclasses
 import re
 import signal
 import threading
@@ -209,6 +210,38 @@ def test_a_branch_may_set_the_learning_rate(wrap):
     with pytest.raises(ValueError, match=r"lr must be .* not -0\.25"):
         scale(-1.0)
     assert optimizer.lr == 0.25
+
+
+@BOTH_WAYS
+def test_carries_rows_and_results_keep_their_values_when_state_is_assigned(wrap):
+    state = tl.Tensor(np.array([1.0, 2.0]))
+
+    def doubling(result):
+        state.assign(state * 2)
+        return result
+
+    @wrap
+    def step(count):
+        chosen = tl.cond(count > 0, lambda: state, lambda: -state)
+        carried = repeat(count, lambda carry: doubling(carry) + 1, state)
+        return chosen, carried, tl.scan(lambda _, row: (None, (doubling(row), state)), None, state)[1]
+
+    chosen, carried, (rows, states) = step(np.array(1))
+    assert (chosen.tolist(), carried.tolist()) == ([1, 2], [2, 3])
+    assert (rows.tolist(), states.tolist()) == ([2, 4], [[4, 8], [8, 16]])
+
+
+def test_retaining_the_gradient_of_a_parameter_that_was_passed_through():
+    w = nn.Parameter(np.ones(2))
+    result = tl.cond(True, lambda: w, lambda: -w)
+    result.retain_grad()
+    result.sum().backward()
+    assert w.grad.tolist() == result.grad.tolist() == [1, 1]
+
+
+def test_a_dataclass_is_refused_as_a_carry():
+    with pytest.raises(TypeError, match=r"not in a State\. Make it a NamedTuple"):
+        repeat(1, lambda state: state, dataclasses.make_dataclass("State", ["x"])(1.0))
 
 
 def test_the_plan_does_not_depend_on_trip_counts():

@@ -138,7 +138,7 @@ class Tensor(Conversions):
             if isinstance(self._logits, _UsedLogits):
                 raise RuntimeError("Call retain_grad() before the loss, which has worked from this Tensor's logits.")
             self._remember_logits(self._logits.kind, logits.rerouted(self))
-        self._node.sink = self._gradient = self._gradient or Cell()
+        self._node.sink = self._gradient = self._gradient or self._node.sink or Cell()
 
     def backward(self, gradient: Value = None, retain_graph: bool = False) -> None:
         """Add the gradient of this Tensor to the `.grad` of every leaf that it was computed from.

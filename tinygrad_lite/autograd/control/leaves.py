@@ -1,5 +1,6 @@
 """The leaves of the trees that enter and leave a loop or a branch."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,19 @@ def is_float(value: Value) -> bool:
 
 def as_leaf(value: Value) -> Value:
     """A Tensor. But a Python float stays one, so that it takes on the precision of what it meets."""
-    return value if value is None or is_float(value) else as_tensor(value)
+    return value if value is None or is_float(value) else snapshot(value)
+
+
+def snapshot(value: Value) -> Tensor:
+    """A Tensor that later assignments to `value` do not change. A region passes values, so eager code must too."""
+    if isinstance(value, Tensor):
+        return value if value._logits else wrap(read(value), value._node)
+    if dataclasses.is_dataclass(value):
+        raise TypeError(
+            f"Loops and branches pass arrays in lists, tuples and dicts, not in a {type(value).__name__}. "
+            "Make it a NamedTuple."
+        )
+    return as_tensor(value)
 
 
 def type_of(value: Value) -> str:

@@ -8,10 +8,16 @@ import numpy as np
 
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.control.gradients import run_region
-from tinygrad_lite.autograd.control.leaves import as_leaf, map_values, with_logits_as_leaves, with_logits_attached
+from tinygrad_lite.autograd.control.leaves import (
+    as_leaf,
+    map_values,
+    snapshot,
+    with_logits_as_leaves,
+    with_logits_attached,
+)
 from tinygrad_lite.autograd.control.tracing import NotInvariant, Step, dry_run
 from tinygrad_lite.autograd.logits import LOST
-from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
+from tinygrad_lite.autograd.tensor import Tensor, wrap
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.creation import placeholder
 from tinygrad_lite.ops.primitive import Value
@@ -39,7 +45,7 @@ def scan(
     >>> scan(lambda total, x: (total + x, total), 0.0, Tensor([1.0, 2.0, 3.0]))
     (Tensor(6.), Tensor([0., 1., 3.]))
     """
-    carry, xs = map_values(_carried, init), map_values(as_tensor, xs)
+    carry, xs = map_values(_carried, init), map_values(snapshot, xs)
     step, length = _checked(f, trees.flatten(carry)[1]), _length(xs, length)
     if length == 0:
         return carry, _no_outputs(step, carry, xs)
@@ -62,7 +68,7 @@ def _checked(f: Step, structure: trees.Structure) -> Step:
             raise TypeError("The function given to scan must return a pair, (carry, y). Either may be None.")
         if (following := trees.leaves_like(structure, result[0])) is None:
             raise TypeError("The carry that scan's function returns must be nested as init is, in the same types.")
-        return trees.unflatten(structure, map(_carried, following)), map_values(as_tensor, result[1])
+        return trees.unflatten(structure, map(_carried, following)), map_values(snapshot, result[1])
 
     return step
 

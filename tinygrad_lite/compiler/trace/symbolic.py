@@ -139,10 +139,14 @@ class Symbolic(ArrayMethods):
     )
     __round__ = __trunc__ = needs_value("round() or math.trunc()", "Use np.round or np.trunc.")
     __float__ = needs_value("float(), or a function from math,", "Use NumPy's functions, or return the value.")
-    __int__ = __index__ = needs_value("A Python integer", "Pass an int as an argument, or index a Tensor.")
+    __int__ = __index__ = needs_value(
+        "A Python integer",
+        "Pass an int as an argument, or index a Tensor. For x[i : i + n], write x[i + np.arange(n)].",
+    )
     item = tolist = needs_value("Reading an element", "Return the value, and read it outside the compiled function.")
     __array__ = __reduce__ = needs_value(
-        "Converting to a NumPy array, or selecting by a mask,", "Use Tensors, np.stack and np.where instead."
+        "Converting to a NumPy array, or selecting by a mask,",
+        "Use Tensors, np.stack and np.where instead. To index a NumPy array, write tl.Tensor(array)[index].",
     )
     __iadd__, __isub__ = _augmented(arithmetic.add), _augmented(arithmetic.subtract)
     __imul__, __itruediv__ = _augmented(arithmetic.multiply), _augmented(arithmetic.divide)
