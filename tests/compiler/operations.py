@@ -130,6 +130,8 @@ def rounded(value):
 def random_update(rng, x):
     """A function that sets or adds to a part of an array like `x`, given it, a value, and an index of any size."""
     key, method, kind = _key(rng, x), pick(rng, ["set", "add"]), rng.integers(4) if x.size and x.ndim else 0
+    if kind == 0:
+        x[key]  # A key that does not suit must raise now, and not in a branch that only a later call takes.
 
     def update(array, value, index):
         if kind == 0:
