@@ -132,3 +132,12 @@ def test_tensors_that_backward_cannot_serve_are_refused():
         log_gamma([w, w])
     with pytest.raises(TypeError, match="would drop"):
         tl.custom_gradient(lambda x: (w * x, lambda g: g))(tl.Tensor(1.0))
+
+
+def test_a_compiled_function_may_solve_by_a_loop_and_differentiate_implicitly():
+    @tl.custom_gradient
+    def root(a):
+        x = tl.while_loop(lambda x: abs(x * x - a) > 1e-12, lambda x: (x + a / x) / 2, a)
+        return x, lambda g: g / (2 * x)
+
+    assert tl.jit(tl.value_and_grad(root))(np.array(4.0)) == pytest.approx((2, 0.25))

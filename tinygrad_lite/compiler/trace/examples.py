@@ -10,6 +10,7 @@ from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.ops.creation import placeholder
 from tinygrad_lite.ops.primitive import Primitive, Value
 from tinygrad_lite.ops.quiet import quietly
+from tinygrad_lite.state import Cell, Tracer, active_tracer, read, tracing, write
 
 
 class Examples:
@@ -42,6 +43,22 @@ class Examples:
         return self.values[root]
 
 
+class _WithoutRegions(Tracer):
+    """Lets the loops in a `custom_gradient` run on real values, as they will at run time. State stays traced."""
+
+    def __init__(self) -> None:
+        self._outer = active_tracer.get()
+
+    def read(self, cell: Cell) -> Value:
+        with tracing(self._outer):
+            return read(cell)
+
+    def write(self, cell: Cell, value: Value) -> None:
+        with tracing(self._outer):
+            write(cell, value)
+
+
 def _run(primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
-    result = primitive.forward(*operands, **options)
+    with tracing(_WithoutRegions()):
+        result = primitive.forward(*operands, **options)
     return tuple(map(np.asarray, result)) if primitive.multiple_results else np.asarray(result)
