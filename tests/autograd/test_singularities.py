@@ -29,6 +29,8 @@ SMOOTH = {
     "hypot": lambda w: np.cos(np.hypot(*w)),
     "arccos": lambda w: np.arccos(np.cos(w[0])) ** 2,
     "kept branch": lambda w: np.where(w[0] < 1, norm(w) ** 2, 0),
+    "abs in a branch": lambda w: tl.cond(w[1] < 1, abs, np.sin, w[0]) ** 2,
+    "abs in a loop": lambda w: tl.scan(lambda _, x: (None, abs(x)), None, w)[1][0] ** 2,
     "loop": in_a_loop(lambda w: norm(w) ** 2),
 }
 

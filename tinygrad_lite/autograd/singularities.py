@@ -65,11 +65,16 @@ class SingularityError(RangeError):
 
 @quietly
 def singular_leaves(
-    roots: Sequence[Node], within: Set[Node] | None = None, moving: Set[Node] | None = None, lift: Lift | None = None
+    roots: Sequence[Node],
+    within: Set[Node] | None = None,
+    moving: Set[Node] | None = None,
+    lift: Lift | None = None,
+    curved: Sequence[Node] = (),
 ) -> Masks:
     """The elements at which a backward pass from `roots` ends after passing a singular point that it depends on.
 
     `within` and `lift` are those of `propagate`. Only nodes in `moving` count, which a later derivative can reach.
+    `curved` are the roots of a loop's or a branch's body that the code after it uses nonlinearly.
     """
     nodes = ancestry(*roots)[::-1] if within is None else oldest_first(within)[::-1]
     candidates = [node for node in nodes if node.primitive in _SINGULAR and (moving is None or node in moving)]
@@ -78,7 +83,7 @@ def singular_leaves(
     if not points:
         return {}
     # What is linear in |x|, as an L1 penalty is, has no curvature to lose.
-    nonlinear = _nonlinear(nodes)
+    nonlinear = _nonlinear(nodes, curved)
     used = _propagate_masks(dict.fromkeys(roots, np.True_), nodes, lift)
     points = {
         node: mask & used[node]
@@ -127,9 +132,9 @@ def _values(node: Node, lift: Lift | None) -> list[Value]:
     return [read(each) if isinstance(each, Cell) else each for each in values]
 
 
-def _nonlinear(nodes: Sequence[Node]) -> set[Node | None]:
+def _nonlinear(nodes: Sequence[Node], curved: Sequence[Node]) -> set[Node | None]:
     """The nodes in which the roots are not linear. `nodes` has the youngest first."""
-    nonlinear, varying = set[Node | None](), set(nodes)
+    nonlinear, varying = set[Node | None](curved), set(nodes)
     for node in nodes:
         varies = [parent in varying for parent in node.parents]
         is_scaled = node.primitive in _SCALING and (

@@ -85,7 +85,8 @@ class _Body:
         def step(carry: ByResult, rows: ByResult, lift: Lift) -> tuple[ByResult, ByResult]:
             seeds = [(self.following[n].node, carry[n]) for n in carried] + [(key[1], rows[key]) for key in rows]
             roots = sum_by_key(seeds)
-            singular = singular_leaves(list(roots), lift=lift) if is_recorded else {}
+            curved = [root for root, cotangent in roots.items() if cotangent.requires_grad]
+            singular = singular_leaves(list(roots), lift=lift, curved=curved) if is_recorded else {}
             by_leaf = guarded(engine.propagate(roots, lift=lift, discards=self.discards), singular)
             found = {n: _as_tensor(by_leaf[node]) for n, node in enumerate(self._leaves) if node in by_leaf}
             earlier = {n: found.get(n, _zeros(carry[n])) for n in carried}
