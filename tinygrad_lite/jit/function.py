@@ -65,7 +65,8 @@ class Compiled[**Parameters, Returned]:
         _living.add(self)
 
     def __call__(self, *arguments: Parameters.args, **options: Parameters.kwargs) -> Returned:
-        if active_tracer.get() is not None or differentiating.get() or detecting_anomalies.get():
+        is_any_mode_set = active_tracer.is_set() or differentiating.is_set() or detecting_anomalies.is_set()
+        if is_any_mode_set and (active_tracer.get() is not None or differentiating.get() or detecting_anomalies.get()):
             return self._function(*arguments, **options)
         with self._lock:
             count, recognize, run = self._latest
