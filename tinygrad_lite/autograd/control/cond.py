@@ -7,7 +7,7 @@ import numpy as np
 
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.control import leaves
-from tinygrad_lite.autograd.control.gradients import run_region
+from tinygrad_lite.autograd.control.regions import run_region
 from tinygrad_lite.autograd.logits import LOST
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import RangeError, TraceError, user_line

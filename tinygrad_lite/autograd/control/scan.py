@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite import trees
-from tinygrad_lite.autograd.control.gradients import run_region
 from tinygrad_lite.autograd.control.leaves import (
     as_leaf,
     map_values,
@@ -15,6 +14,7 @@ from tinygrad_lite.autograd.control.leaves import (
     with_logits_as_leaves,
     with_logits_attached,
 )
+from tinygrad_lite.autograd.control.regions import run_region
 from tinygrad_lite.autograd.control.tracing import NotInvariant, Step, dry_run
 from tinygrad_lite.autograd.logits import LOST
 from tinygrad_lite.autograd.tensor import Tensor, wrap

@@ -5,7 +5,7 @@ from typing import Any
 
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.control import leaves
-from tinygrad_lite.autograd.control.gradients import run_region
+from tinygrad_lite.autograd.control.regions import run_region
 from tinygrad_lite.autograd.logits import LOST
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
 from tinygrad_lite.ops.primitive import Value, as_array
