@@ -1,5 +1,7 @@
 """Every run draws the same cases, unless `--hypothesis-profile=thorough` asks for a wide, fresh search."""
 
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +16,8 @@ settings.register_profile("thorough", untimed, max_examples=500, derandomize=Fal
 
 
 def pytest_configure(config):
+    # A background job inherits an ignored Ctrl-C, with which the tests that interrupt a loop would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     settings.load_profile(config.getoption("--hypothesis-profile") or "quick")
     pipeline.observers.append(verify)
 
