@@ -218,8 +218,10 @@ class _Tracer(Tracer):
 
     def check_nothing_kept(self, roots: list[Any]) -> None:
         """Refuse a traced value that the program could get at later, from these roots or from any module."""
-        if self._recorder.survivors():
-            gc.collect()  # They may only be waiting for the cycle collector.
+        # They may only be waiting for the cycle collector. The young generations are quick to collect, and usually do.
+        for generation in (1, 2):
+            if self._recorder.survivors():
+                gc.collect(generation)
         for value in _held_by([*roots, sys.modules]) if self._recorder.survivors() else ():
             if issubclass(type(value), Symbolic) and value.recorder is self._recorder:
                 raise TraceError(
