@@ -14,7 +14,7 @@ from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, r
 from tinygrad_lite.autograd.operands import FLOAT32, FLOAT64, PYTHON_NUMBERS, copy_as_array
 from tinygrad_lite.autograd.results import Results, project
 from tinygrad_lite.autograd.singularities import Masks, guarded, singular_leaves
-from tinygrad_lite.autograd.tensor import Tensor, wrap
+from tinygrad_lite.autograd.tensor import Tensor, lifted, wrap
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.primitive import Operand, Value, as_array, sum_by_key
 from tinygrad_lite.state import read
@@ -50,7 +50,7 @@ class Linearization:
         """The cotangent of each input, given that of each output (None for zero)."""
         is_recorded = (self._connected and recording.get()) or any(isinstance(each, Tensor) for each in cotangents)
         seeds = sum_by_key(
-            (root, _as_tensor(cotangent) if is_recorded else cotangent)
+            (root, lifted(cotangent) if is_recorded else cotangent)
             for root, cotangent in zip(self._roots, cotangents, strict=True)
             if root in self._within and cotangent is not None
         )
@@ -61,7 +61,7 @@ class Linearization:
             found[node] if node in found else np.zeros(variable.shape, variable.dtype)
             for node, variable in zip(self._variables, self.inputs, strict=True)
         ]
-        return [_as_tensor(each) if is_recorded else self._to_output(each) for each in gradients]
+        return [lifted(each) if is_recorded else self._to_output(each) for each in gradients]
 
     def transposed(self) -> Linearization:
         """The linearization of `vjp`. Since `vjp` is linear, its own VJP is the JVP."""
@@ -96,10 +96,6 @@ class Linearization:
             return wrap(value)
         # A copy, because the graph still holds the array and SciPy writes to what it is given.
         return value if isinstance(value, Operand) else np.array(value, order="C")
-
-
-def _as_tensor(value: Value) -> Tensor:
-    return value if isinstance(value, Tensor) else wrap(value)
 
 
 def _floating(data: Any, role: str) -> Value:

@@ -335,6 +335,11 @@ def _wrap_results(
     return tuple([wrap(result, project(node, position, result)) for position, result in enumerate(results)])
 
 
+def lifted(value: Value) -> Tensor:
+    """A Tensor as it is, and an array as a constant one."""
+    return value if isinstance(value, Tensor) else wrap(value)
+
+
 def as_tensor(data: Any, dtype: DTypeLike | None = None) -> Tensor:
     """`data` itself if it is a Tensor of this dtype, else a converted copy that keeps any gradient flowing."""
     if isinstance(data, Tensor):

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
-from tinygrad_lite.compiler.ir.graph import Cond, Node, Region, Statement, dependencies, walk
+from tinygrad_lite.compiler.ir.graph import Cond, Node, Region, Statement, inputs_of, walk
 from tinygrad_lite.ops.logic import invert
 
 
@@ -49,11 +49,6 @@ def paired(body: Sequence[Statement]) -> Iterator[Statement | IfElse]:
             rest.popleft()
         yield IfElse(predicate, arms, first.parent)
         yield from list(dependents)[len(first.results) :]
-
-
-def inputs_of(statement: Statement) -> tuple[Node, ...]:
-    """The nodes that a statement reads itself."""
-    return dependencies(statement) if isinstance(statement, Node) else statement.operands
 
 
 def _reads(statement: Statement, nodes: Container[Node]) -> bool:

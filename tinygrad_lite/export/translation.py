@@ -17,12 +17,14 @@ from tinygrad_lite.compiler.ir.graph import (
     Region,
     Scan,
     Statement,
+    depth_of,
+    inputs_of,
     walk,
 )
 from tinygrad_lite.compiler.trace.tapes import Tape
 from tinygrad_lite.errors import TraceError
 from tinygrad_lite.export import tapes
-from tinygrad_lite.export.branches import IfElse, inputs_of, paired, without_negations
+from tinygrad_lite.export.branches import IfElse, paired, without_negations
 from tinygrad_lite.export.loops import Carry, Loop
 from tinygrad_lite.export.operators import RULES
 from tinygrad_lite.export.terms import Extent, Term, apply, constant, output, result, with_depth
@@ -55,7 +57,7 @@ class _Translator:
     def define(self, node: Node, term: Term, shape: Extents = None) -> Term:
         """Give a node its term, and the term the node's type and scope. A tape has a `shape` of its own."""
         term.shape, term.dtype, term.line = shape or node.shape, node.dtype, term.line or node.line
-        self.terms[node] = with_depth(term, _depth(node.region))
+        self.terms[node] = with_depth(term, depth_of(node.region))
         return term
 
     def body(self, statements: Sequence[Statement]) -> list[Term]:
@@ -99,7 +101,7 @@ class _Translator:
         return self.define(node, apply("Gather", stack, index), shape[1:])
 
     def _loop(self, region: Region) -> Term:
-        counter = self._counters[region] = Term("Input", (), {}, (), np.dtype(np.int64), depth=_depth(region))
+        counter = self._counters[region] = Term("Input", (), {}, (), np.dtype(np.int64), depth=depth_of(region))
         for carry in region.carries:
             self.define(carry, apply("Input"))
         checks = self.body(region.body)
@@ -107,7 +109,7 @@ class _Translator:
         length, reverse = (region.length, region.reverse) if isinstance(region, Scan) else (None, False)
         stacks = [node for node in region.results.values() if node.primitive is STACK]
         rows = [self.terms[node.operands[0]] for node in stacks]
-        operator = with_depth(Loop(counter, carries, checks, length, reverse).operator(rows), _depth(region.parent))
+        operator = with_depth(Loop(counter, carries, checks, length, reverse).operator(rows), depth_of(region.parent))
         for place, carry in enumerate(region.carries):
             if final := region.results.get((FINAL, carry)):
                 self.define(final, result(operator, place))
@@ -123,7 +125,7 @@ class _Translator:
         return Carry(*terms)
 
     def _if(self, statement: IfElse) -> Term:
-        arms, depth = statement.arms, _depth(statement.parent)
+        arms, depth = statement.arms, depth_of(statement.parent)
         for arm in arms.values():
             self.terms |= {carry: self.terms[carry.operands[0]] for carry in arm.carries}
         checks = {side: self.body(arm.body) for side, arm in arms.items()}
@@ -171,10 +173,6 @@ class _Translator:
         zeros = apply("Expand", np.zeros((), node.dtype), tapes.smallest_shape(value))
         zeros.shape, zeros.dtype = value.shape, value.dtype
         return zeros
-
-
-def _depth(region: Region | None) -> int:
-    return 0 if region is None else 1 + _depth(region.parent)
 
 
 def _is_result(node: Node, region: Region | None) -> bool:

@@ -15,7 +15,7 @@ from tinygrad_lite.autograd.graph import Node, ancestry, leaf, oldest_first
 from tinygrad_lite.autograd.operands import PYTHON_NUMBERS
 from tinygrad_lite.autograd.results import NO_VALUE, Results, project
 from tinygrad_lite.autograd.singularities import Lift
-from tinygrad_lite.autograd.tensor import Tensor, wrap
+from tinygrad_lite.autograd.tensor import Tensor, lifted, wrap
 from tinygrad_lite.ops.primitive import Operand, Value
 from tinygrad_lite.state import read
 
@@ -114,11 +114,6 @@ class Body:
             # A parameter that the body assigns to has a value of its own at each iteration, and none outside.
             self.captured.append(Variable(read(zeros_like(value)), node) if varies else variable)
         return self._stand_ins[variable.key]
-
-
-def lifted(value: Value) -> Tensor:
-    """A Tensor as it is, and an array as a constant one."""
-    return value if isinstance(value, Tensor) else wrap(value)
 
 
 def zeros_like(value: Value) -> Tensor:

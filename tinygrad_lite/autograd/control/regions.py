@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.autograd import engine, presence
-from tinygrad_lite.autograd.control.body import TRIP_COUNT, Body, ByResult, lifted, zeros_like
+from tinygrad_lite.autograd.control.body import TRIP_COUNT, Body, ByResult, zeros_like
 from tinygrad_lite.autograd.control.tracing import Step, Variable, trace_body
 from tinygrad_lite.autograd.discarding import DISCARDING, SANITIZERS
 from tinygrad_lite.autograd.graph import Node
 from tinygrad_lite.autograd.modes import no_grad, recording
 from tinygrad_lite.autograd.results import Results, project
 from tinygrad_lite.autograd.singularities import Lift, guarded, singular_leaves
-from tinygrad_lite.autograd.tensor import Tensor, wrap
+from tinygrad_lite.autograd.tensor import Tensor, lifted, wrap
 from tinygrad_lite.ops.primitive import Primitive, Value, sum_by_key
 from tinygrad_lite.state import Trips, read
 

@@ -166,6 +166,16 @@ def dependencies(node: Node) -> tuple[Node, ...]:
     return (*node.operands, node.region.carries[node]) if node.region and node.primitive is CARRY else node.operands
 
 
+def inputs_of(statement: Statement) -> tuple[Node, ...]:
+    """The nodes that a statement reads itself."""
+    return dependencies(statement) if isinstance(statement, Node) else statement.operands
+
+
+def depth_of(region: Region | None) -> int:
+    """How many regions enclose the body of this one, itself included."""
+    return 0 if region is None else 1 + depth_of(region.parent)
+
+
 def without_dead_code(body: list[Statement], roots: Iterable[Node]) -> list[Statement]:
     """The statements that the roots need. Regions are pruned in place."""
     live, stack = set[Statement](), list[Statement | None](roots)

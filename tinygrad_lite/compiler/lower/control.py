@@ -151,11 +151,7 @@ class _ScanLowering(_RegionLowering[ir.Scan]):
     def _enter(self) -> None:
         """A loop stride refers to the innermost loop, so the rows of an enclosing one are copied."""
         lowering, inside = self._lowering, list(ir.walk([self._region]))
-        used = [
-            node
-            for each in inside
-            for node in (each.operands if isinstance(each, ir.Region) else ir.dependencies(each))
-        ]
+        used = [node for each in inside for node in ir.inputs_of(each)]
         for node in used:
             if node in lowering.places and (place := lowering.places[node]).loop_stride:
                 lowering.places[node] = lowering.copied(node.shape, place)

@@ -7,7 +7,7 @@ Memory is planned when a function is compiled, so a tape has a fixed capacity. A
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
-from tinygrad_lite.compiler.ir.graph import Graph, Node, Region, Scan, While
+from tinygrad_lite.compiler.ir.graph import Graph, Node, Region, Scan, While, depth_of
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.errors import TapeOverflow, user_line
 
@@ -24,9 +24,7 @@ class Tape(NamedTuple):
 
 def tape_for(loop: Region, capacities: Mapping[Hashable, int]) -> Tape:
     """The tape of a loop whose body has been traced. `capacities` are those that earlier runs have asked for."""
-    depth, outer = 0, loop.parent
-    while outer is not None:
-        depth, outer = depth + 1, outer.parent
+    depth = depth_of(loop.parent)
     rows = 0 if depth else min(TUNING.first_tape_bytes // (_row_bytes(loop) + 1), TUNING.most_first_tape_rows)
     name = user_line(), depth
     return Tape(name, max(capacities.get(name, 0), rows, TUNING.fewest_tape_rows))
