@@ -4,8 +4,10 @@ import functools
 import importlib
 import os
 
+import numpy as np
+
 import tinygrad_lite as tl
-from benchmarks.jobs import EPOCHS
+from benchmarks.jobs import EPOCHS, initial_weights
 from tinygrad_lite import losses, nn, optim
 
 if "BENCHMARK_AVX2" in os.environ:
@@ -18,7 +20,7 @@ class Positions(nn.Module):
         self.table = nn.Parameter(nn.init.normal((length, width), 0.02))
 
     def forward(self, x):
-        return x + self.table
+        return x + self.table[: x.shape[1]]
 
 
 class Block(nn.TransformerEncoderLayer):
@@ -29,8 +31,21 @@ class Block(nn.TransformerEncoderLayer):
         return super().forward(x, is_causal=True)
 
 
-def _outputs_of(kind):
-    return lambda *sizes: nn.Sequential(kind(*sizes), lambda result: result[0])
+class Residual(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        self.body = nn.Sequential(_normalized(inputs, outputs, 3, stride), tl.relu, _normalized(outputs, outputs, 3, 1))
+        self.shortcut = _normalized(inputs, outputs, 1, stride) if stride > 1 else None
+
+    def forward(self, x):
+        return tl.relu(self.body(x) + (x if self.shortcut is None else self.shortcut(x)))
+
+
+def _normalized(inputs, outputs, taps, stride):
+    return nn.Sequential(nn.Conv2d(inputs, outputs, taps, stride, taps // 2, bias=False), nn.BatchNorm(outputs))
+
+
+def _outputs_of(kind, **options):
+    return lambda *sizes: nn.Sequential(kind(*sizes, **options), lambda result: result[0])
 
 
 LAYERS = {
@@ -46,6 +61,11 @@ LAYERS = {
     "block": Block,
     "lstm": _outputs_of(nn.LSTM),
     "gru": _outputs_of(nn.GRU),
+    "bilstm": _outputs_of(nn.LSTM, bidirectional=True),
+    "encoder": lambda width, heads: nn.TransformerEncoderLayer(width, heads, 4 * width, 0.0, "gelu"),
+    "mean": lambda axis: lambda x: x.mean(axis),
+    "stem": lambda inputs, outputs: nn.Sequential(_normalized(inputs, outputs, 7, 2), tl.relu, nn.MaxPool2d(3, 2, 1)),
+    "residual": Residual,
 }
 OPTIMIZERS = {
     "adam": optim.Adam,
@@ -58,7 +78,14 @@ OPTIMIZERS = {
 
 def make_model(job):
     tl.seed(0)
-    return nn.Sequential(*[LAYERS[name](*arguments) for name, *arguments in job.layers]).astype(job.dtype)
+    # Plain SGD has to skip a table's unused rows without being asked.
+    layers = LAYERS | {
+        "table": nn.Embedding if job.optimizer == "sgd" else functools.partial(nn.Embedding, sparse=True)
+    }
+    model = nn.Sequential(*[layers[name](*arguments) for name, *arguments in job.layers])
+    weights = {name: initial_weights(name, each.shape) for name, each in model.named_parameters()}
+    model.load_state_dict(model.state_dict() | weights)
+    return model.astype(job.dtype)
 
 
 def set_up(job):
@@ -67,11 +94,17 @@ def set_up(job):
     return model, losses.mse if job.is_regression else losses.cross_entropy, optimizer
 
 
-def fit(job):
+def fit(job, **options):
     """A whole call of `fit`: checking the data, tracing, shuffling and gathering batches all count."""
     (model, loss, optimizer), (x, y) = set_up(job), job.data()
-    options = {"epochs": EPOCHS, "batch_size": job.batch, "verbose": False, "compile": True}
+    options = {"epochs": EPOCHS, "batch_size": job.batch, "verbose": False, "compile": True} | options
     return lambda: tl.fit(model, x, y, loss=loss, optimizer=optimizer, **options)
+
+
+def fit_batches(job, **options):
+    """`fit` on a list of batches, with its default settings."""
+    model, loss, optimizer = set_up(job)
+    return functools.partial(tl.fit, model, job.batches(), loss=loss, optimizer=optimizer, verbose=False, **options)
 
 
 def make_step(job):
@@ -92,7 +125,8 @@ def eager(job, wrap=lambda step: step):
 
     def run():
         for x, y in batches:
-            step(x, y)
+            value = step(x, y)
+        return value.item()
 
     return run
 
@@ -108,3 +142,27 @@ def predict(job, x):
 
 def call(job, x):
     return functools.partial(tl.jit(make_model(job)), x)
+
+
+def serve(job, wrap=lambda model: functools.partial(tl.predict, model)):
+    """One call of `predict` for each batch."""
+    forward, inputs = wrap(make_model(job).eval()), [x for x, _ in job.batches()]
+    return lambda: [np.asarray(forward(x)) for x in inputs]
+
+
+def serve_jit(job):
+    return serve(job, lambda model: tl.no_grad()(tl.jit(model)))
+
+
+def decode(job):
+    """The position is a run-time value, and a mask hides the slots after it."""
+    (keys, values), tokens = map(tl.Tensor, job.caches()), job.tokens()
+
+    @tl.jit
+    def step(position, query, key, value):
+        keys.assign(keys.at[:, :, position].set(key))
+        values.assign(values.at[:, :, position].set(value))
+        return nn.attention(query[:, :, None], keys, values, mask=np.arange(job.slots) <= position)
+
+    tokens = [(np.array(position), *rest) for position, *rest in tokens]
+    return lambda: [step(*token).numpy() for token in tokens]

@@ -5,6 +5,8 @@ import functools
 import torch
 from torch import nn
 
+from benchmarks.jobs import initial_weights
+
 torch.set_flush_denormal(True)
 
 
@@ -14,7 +16,7 @@ class Positions(nn.Module):
         self.table = nn.Parameter(0.02 * torch.randn(length, width))
 
     def forward(self, x):
-        return x + self.table
+        return x + self.table[: x.shape[1]]
 
 
 class Block(nn.Module):
@@ -35,12 +37,42 @@ class Block(nn.Module):
 
 
 class Outputs(nn.Module):
-    def __init__(self, kind, inputs, width):
+    def __init__(self, kind, inputs, width, **options):
         super().__init__()
-        self.layer = kind(inputs, width, batch_first=True)
+        self.layer = kind(inputs, width, batch_first=True, **options)
 
     def forward(self, x):
         return self.layer(x)[0]
+
+
+class Mean(nn.Module):
+    def __init__(self, axis):
+        super().__init__()
+        self.axis = axis
+
+    def forward(self, x):
+        return x.mean(self.axis)
+
+
+class Normalized(nn.Sequential):
+    def __init__(self, inputs, outputs, taps, stride):
+        super().__init__(nn.Conv2d(inputs, outputs, taps, stride, taps // 2, bias=False), nn.BatchNorm2d(outputs))
+
+    def fold(self):
+        self[0] = nn.utils.fuse_conv_bn_eval(self[0], self[1]).to(memory_format=torch.channels_last)
+        del self[1]
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs, outputs, stride):
+        super().__init__()
+        self.body = nn.Sequential(
+            Normalized(inputs, outputs, 3, stride), nn.ReLU(True), Normalized(outputs, outputs, 3, 1)
+        )
+        self.shortcut = Normalized(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, x):
+        return self.body(x).add_(self.shortcut(x)).relu_()
 
 
 LAYERS = {
@@ -55,6 +87,14 @@ LAYERS = {
     "block": Block,
     "lstm": functools.partial(Outputs, nn.LSTM),
     "gru": functools.partial(Outputs, nn.GRU),
+    "bilstm": functools.partial(Outputs, nn.LSTM, bidirectional=True),
+    "encoder": lambda width, heads: nn.TransformerEncoderLayer(width, heads, 4 * width, 0.0, "gelu", batch_first=True),
+    "mean": Mean,
+    "stem": lambda inputs, outputs: nn.Sequential(
+        Normalized(inputs, outputs, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)
+    ),
+    "residual": Residual,
+    "table": functools.partial(nn.Embedding, sparse=True),
 }
 OPTIMIZERS = {
     "adam": functools.partial(torch.optim.Adam, fused=True),
@@ -63,11 +103,21 @@ OPTIMIZERS = {
     "momentum": functools.partial(torch.optim.SGD, momentum=0.9, fused=True),
     "rmsprop": functools.partial(torch.optim.RMSprop, foreach=True),
 }
+SPARSE_OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.SparseAdam}
 
 
 def make_model(job):
     model = nn.Sequential(*[LAYERS[name](*arguments) for name, *arguments in job.layers])
+    for name, parameter in model.named_parameters():
+        parameter.data = torch.from_numpy(initial_weights(name, tuple(parameter.shape)))
     return model.to(getattr(torch, job.dtype), memory_format=torch.channels_last)
+
+
+def make_optimizers(job, model):
+    if job.layers[0][0] != "table":
+        return [OPTIMIZERS[job.optimizer](model.parameters(), lr=1e-3)]
+    table, *rest = model.parameters()
+    return [SPARSE_OPTIMIZERS[job.optimizer]([table], lr=1e-3), OPTIMIZERS[job.optimizer](rest, lr=1e-3)]
 
 
 def tensor(array):
@@ -81,16 +131,19 @@ def cross_entropy(logits, labels):
 
 def eager(job, wrap=lambda forward: forward):
     model = make_model(job)
-    optimizer = OPTIMIZERS[job.optimizer](model.parameters(), lr=1e-3)
+    optimizers = make_optimizers(job, model)
     loss = nn.functional.mse_loss if job.is_regression else cross_entropy
     forward = wrap(lambda x, y: loss(model(x), y))
     batches = [tuple(map(tensor, batch)) for batch in job.batches()]
 
     def run():
         for x, y in batches:
-            optimizer.zero_grad()
-            forward(x, y).backward()
-            optimizer.step()
+            value = forward(x, y)
+            value.backward()
+            for optimizer in optimizers:
+                optimizer.step()
+                optimizer.zero_grad()
+        return value.item()
 
     return run
 
@@ -102,3 +155,24 @@ def compiled(job):
 def predict(job, x, batch=None):
     model, batches = make_model(job).eval(), tensor(x).split(batch or len(x))
     return torch.inference_mode()(lambda: torch.cat([model(each) for each in batches]))
+
+
+def serve(job):
+    """One call for each batch, with BatchNorm folded into the convolutions."""
+    model, inputs = make_model(job).eval(), [tensor(x) for x, _ in job.batches()]
+    for layer in [each for each in model.modules() if isinstance(each, Normalized)]:
+        layer.fold()
+    return torch.inference_mode()(lambda: [model(x).numpy() for x in inputs])
+
+
+def decode(job):
+    """Attends over only the filled part of the cache."""
+    keys, values = map(torch.from_numpy, job.caches())
+    tokens = [(position, *map(torch.from_numpy, rest)) for position, *rest in job.tokens()]
+
+    def step(position, query, key, value):
+        keys[:, :, position], values[:, :, position] = key, value
+        filled = keys[:, :, : position + 1], values[:, :, : position + 1]
+        return nn.functional.scaled_dot_product_attention(query[:, :, None], *filled).numpy()
+
+    return torch.inference_mode()(lambda: [step(*token) for token in tokens])
