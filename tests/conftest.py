@@ -1,6 +1,8 @@
 """Every run draws the same cases, unless `--hypothesis-profile=thorough` asks for a wide, fresh search."""
 
+import os
 import signal
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +22,10 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     settings.load_profile(config.getoption("--hypothesis-profile") or "quick")
     pipeline.observers.append(verify)
+    if not hasattr(config, "workerinput"):  # Workers inherit the folder, as do the processes that tests start.
+        cache = tempfile.TemporaryDirectory()
+        config.add_cleanup(cache.cleanup)
+        os.environ["TINYGRAD_LITE_CACHE"] = cache.name
 
 
 @pytest.fixture(autouse=True)

@@ -126,6 +126,12 @@ class Tuning:
     small_arena_bytes: int = 8 * MIB
     arena_growth: float = 1.2
 
+    # The cache on disk.
+    # A kernel takes about 2 KiB, so this holds the code of hundreds of models.
+    disk_cache_bytes: int = 64 * MIB
+    # Compiling this much code takes far longer than listing a full cache, which may outgrow its limit by as much.
+    bytes_between_evictions: int = MIB
+
     # The runtime.
     # Programs are kept for graphs that come again. Each holds machine code, but no data.
     cached_programs: int = 128

@@ -14,8 +14,10 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from tinygrad_lite.compiler.codegen import cache
 from tinygrad_lite.compiler.codegen.builder import Builder
 from tinygrad_lite.compiler.codegen.driver import driver_source
 from tinygrad_lite.compiler.codegen.loops import emit_kernel
@@ -28,6 +30,8 @@ from tinygrad_lite.compiler.ir.tiled import Tiled
 
 # A prefetch kernel is called through its address, so which one it is makes no difference to the code.
 _ANY_PREFETCH = Tiled(Kernel((), ()), 1, 1)
+_OPTIONS = {"opt": 2, "jit": True}
+_DECLARATION = re.compile(r"declare .*")
 
 lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit a compilation that is half done.
@@ -35,24 +39,20 @@ if hasattr(os, "register_at_fork"):  # A child must not inherit a compilation th
 
 
 class Library:
-    """Machine code, which lives as long as this object."""
+    """Object files loaded as machine code, which lives as long as this object."""
 
-    def __init__(self, source: str, target: Target) -> None:
+    def __init__(self, objects: Sequence[bytes], target: Target) -> None:
         with lock:
             llvm.check_jit_execution()  # Where the system forbids generated code, running it would crash.
             self._context = llvm.create_context()
-            module = llvm.parse_assembly(source, self._context)
-            module.triple = target.triple
-            module.verify()
-            self._engine = llvm.create_mcjit_compiler(module, target_machine(target))
-            # Windows grows a stack a page at a time, so LLVM has each larger frame call the system's probe.
-            probes = ["__chkstk"] * ("windows" in target.triple)
-            for name in re.findall(r"^declare \S+ @(\w+)\(", source, re.MULTILINE) + probes:
-                if not llvm.address_of_symbol(name):
-                    raise RuntimeError(f"The C library of this process has no function {name}.")
-            self._engine.finalize_object()
+            empty = llvm.parse_assembly("", self._context)
+            self._engine = llvm.create_mcjit_compiler(empty, target_machine(target))
+            self._objects = objects  # LLVM may read them where they lie.
+            for code in objects:
+                self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
 
     def address(self, name: str) -> int:
+        """The address of a function. The first call links the objects."""
         return int(self._engine.get_function_address(name))
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -95,7 +95,7 @@ def target_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(target.triple)
-    return machine.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+    return machine.create_target_machine(cpu=target.cpu, features=target.features, **_OPTIONS)
 
 
 def compile_kernels(kernels: Sequence[Tiled | PrefixScan], target: Target) -> list[Function]:
@@ -105,33 +105,72 @@ def compile_kernels(kernels: Sequence[Tiled | PrefixScan], target: Target) -> li
         found = {key: function for key in keys if (function := _functions.get(key)) is not None}
         missing = {key: tiled for key, tiled in zip(keys, kernels, strict=True) if key not in found}
         if missing:
-            library = Library(kernel_source(list(missing.values()), target), target)
-            for number, key in enumerate(missing):
-                found[key] = _functions[key] = Function(library.address(f"kernel{number}"), library)
+            sources = [_kernel_source(kernel, target) for kernel in missing.values()]
+            library, symbols = _library(sources, target)
+            for key, symbol in zip(missing, symbols, strict=True):
+                found[key] = _functions[key] = Function(library.address(symbol), library)
     return [found[key] for key in keys]
 
 
 def kernel_source(kernels: Sequence[Tiled | PrefixScan], target: Target) -> str:
     """A module of LLVM IR that defines `kernel0`, `kernel1` and so on."""
-    attributes = f'nounwind "min-legal-vector-width"="{8 * target.vector_bytes}"'
-    lines: list[str] = []
-    declarations: set[str] = set()
-    for number, kernel in enumerate(kernels):
-        for builder in _emitted(f"kernel{number}", kernel, target):
-            linkage = "internal" * ("." in builder.name)
-            head = f"define {linkage} void @{builder.name}({', '.join(builder.parameters)}) {attributes} {{"
-            lines += [head, *builder.lines, "  ret void", "}"]
-            declarations |= builder.declarations
-    return "\n".join([*sorted(declarations), *lines])
+    return _module({f"kernel{number}": _kernel_source(kernel, target) for number, kernel in enumerate(kernels)})
 
 
 @functools.cache
 def driver(target: Target) -> Driver:
     """The compiled driver."""
-    library = Library(driver_source(target), target)
+    library, _ = _library([driver_source(target)], target)
     signature = ctypes.CFUNCTYPE(ctypes.c_int)  # Declaring the argument would only add a conversion to every call.
     run, run_each, with_subnormals, worker = map(library.address, ["run", "run_each", "with_subnormals", "worker"])
     return Driver(signature(run), run_each, with_subnormals, worker, library)
+
+
+def _library(sources: Sequence[str], target: Target) -> tuple[Library, list[str]]:
+    """Machine code for some LLVM IR, from the disk if it is there, and the name that each `@kernel` has in it."""
+    toolchain = f"{llvmlite.__version__} {llvm.llvm_version_info} {_OPTIONS} {target.triple} {target.cpu}"
+    keys = [cache.key_of(toolchain, target.features, source) for source in sources]
+    entries = cache.load(keys)
+    cached = {key for entry in entries for key in entry.keys}
+    if missing := {key: source for key, source in zip(keys, sources, strict=True) if key not in cached}:
+        entries.append(cache.Entry(list(missing), _object_code(_module(missing), target)))
+    library = Library([entry.code for entry in entries], target)
+    # Windows grows a stack a page at a time, so LLVM has each larger frame call the system's probe.
+    probes = ["__chkstk"] * ("windows" in target.triple)
+    for name in re.findall(r"declare \S+ @(\w+)\(", "".join(sources)) + probes:
+        if not llvm.address_of_symbol(name):
+            raise RuntimeError(f"The C library of this process has no function {name}.")
+    if missing:
+        cache.store(entries[-1])
+    return library, keys
+
+
+def _object_code(source: str, target: Target) -> bytes:
+    with (
+        lock,
+        llvm.create_context() as context,
+        target_machine(target) as machine,
+        llvm.parse_assembly(source, context) as module,
+    ):
+        module.triple, module.data_layout = target.triple, str(machine.target_data)
+        module.verify()
+        return bytes(machine.emit_object(module))
+
+
+def _module(sources: dict[str, str]) -> str:
+    """One module from several, in each of which `@kernel` gets the name that it has here."""
+    text = "\n".join([source.replace("@kernel", f"@{name}") for name, source in sources.items()])
+    return "\n".join([*sorted(set(_DECLARATION.findall(text))), _DECLARATION.sub("", text)])
+
+
+def _kernel_source(kernel: Tiled | PrefixScan, target: Target) -> str:
+    attributes = f'nounwind "min-legal-vector-width"="{8 * target.vector_bytes}"'
+    lines: list[str] = []
+    for builder in _emitted("kernel", kernel, target):
+        linkage = "internal" * ("." in builder.name)
+        head = f"define {linkage} void @{builder.name}({', '.join(builder.parameters)}) {attributes} {{"
+        lines += [*sorted(builder.declarations), head, *builder.lines, "  ret void", "}"]
+    return "\n".join(lines)
 
 
 def _cache_key(kernel: Tiled | PrefixScan) -> Hashable:
