@@ -1,12 +1,11 @@
 """Microseconds a call of compiled loops, branches and updates, and seconds for the first call, beside JAX."""
 
 import importlib
-import time
 import types
 
 import numpy as np
 
-from benchmarks.harness import isolated, median_seconds, print_header, print_row, ratio
+from benchmarks.harness import cold, median_seconds, print_header, print_row, ratio, timed, warm
 
 RNG = np.random.default_rng(0)
 SQUARE = RNG.normal(size=(100, 100))
@@ -119,17 +118,17 @@ def times(library):
     lib, found = types.SimpleNamespace(**library()), []
     lib.jit(lambda x: x + 1, np.ones(1))()  # This loads the compiler.
     for program in PROGRAMS.values():
-        run, start = program(lib), time.perf_counter()
-        run()
-        found.append((time.perf_counter() - start, 1e6 * median_seconds(run, budget=0.5)))
+        run = program(lib)
+        found.append((timed(run)[0], 1e6 * median_seconds(run, budget=0.5)))
     return found
 
 
 def main():
-    columns = [isolated("benchmarks.control_flow:times", library) for library in (ours, theirs)]
-    print_header("Program", "Ours", "JAX", "Ratio", "Our first call", "JAX's first call")
-    for name, (own_first, own), (their_first, their) in zip(PROGRAMS, *columns, strict=True):
-        print_row(name, own, their, ratio(their, own), own_first, their_first)
+    columns = [cache("benchmarks.control_flow:times", library) for cache in (cold, warm) for library in (ours, theirs)]
+    print_header("Program", "Ours", "JAX", "Ratio", "Our first call, cold cache", "JAX's", "Ours, warm cache", "JAX's")
+    for name, *cells in zip(PROGRAMS, *columns, strict=True):
+        first_calls, (own, their, *_) = zip(*cells, strict=True)
+        print_row(name, own, their, ratio(their, own), *first_calls)
 
 
 if __name__ == "__main__":

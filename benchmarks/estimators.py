@@ -8,13 +8,15 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 
-from benchmarks.harness import isolated, median_seconds, print_header, print_row, ratio
+from benchmarks.harness import isolated, median_seconds, print_header, print_row, ratio, temporary_cache
 from benchmarks.tables import TABLES, load
 
 LIBRARIES = ("tinygrad_lite.sklearn", "sklearn.neural_network")
@@ -30,8 +32,16 @@ MLPClassifier((64,), batch_size=32, max_iter=30, n_iter_no_change=30).fit(x, y)"
 )
 
 
-def measure(library, table, arguments):
+class Figures(NamedTuple):
     """Seconds for an epoch, for the first fit of the process and for a prediction, and each seed's score."""
+
+    epoch: float
+    first_fit: float
+    predict: float
+    scores: list[float]
+
+
+def measure(library, table, arguments):
     warnings.simplefilter("ignore", ConvergenceWarning)
     kind = getattr(importlib.import_module(library), TABLES[table][0])
     x, x_test, y, y_test = load(table, arguments.data, arguments.dtype)
@@ -42,17 +52,29 @@ def measure(library, table, arguments):
         fits.append(time.perf_counter() - start)
         epochs.append(fits[-1] / estimator.n_iter_)
         scores.append(estimator.score(x_test, y_test))
-    return statistics.median(epochs[1:]), fits[0], median_seconds(lambda: estimator.predict(x_test), 0.2), scores
+    predict = median_seconds(lambda: estimator.predict(x_test), 0.2)
+    return Figures(statistics.median(epochs[1:]), fits[0], predict, scores)
+
+
+def _pair(ours, theirs):
+    return f"{ours:.3g} / {theirs:.3g}", ratio(theirs, ours)
 
 
 def compare_estimators(arguments):
-    print_header("Table", "Epoch, ms", "Ratio", "First fit, s", "Ratio", "Predict, ms", "Ratio", "Score")
+    names = "Epoch, ms", "First fit, cold cache, s", "Warm cache, s", "Predict, ms"
+    print_header("Table", *[cell for name in names for cell in (name, "Ratio")], "Score")
     for table in arguments.tables:
-        ours, theirs = (isolated("benchmarks.estimators:measure", each, table, arguments) for each in LIBRARIES)
-        cells = []
-        for our_time, their_time, unit in zip(ours, theirs, (1e3, 1, 1e3), strict=False):
-            cells += [f"{our_time * unit:.3g} / {their_time * unit:.3g}", ratio(their_time, our_time)]
-        scores = [f"{np.mean(each[3]):.3f} ± {np.std(each[3], ddof=1):.3f}" for each in (ours, theirs)]
+        with temporary_cache():  # Our first process fills it for the second.
+            ours, theirs, again = (
+                isolated("benchmarks.estimators:measure", each, table, arguments) for each in (*LIBRARIES, LIBRARIES[0])
+            )
+        cells = [
+            *_pair(1e3 * ours.epoch, 1e3 * theirs.epoch),
+            *_pair(ours.first_fit, theirs.first_fit),
+            *_pair(again.first_fit, theirs.first_fit),
+            *_pair(1e3 * ours.predict, 1e3 * theirs.predict),
+        ]
+        scores = [f"{np.mean(each.scores):.3f} ± {np.std(each.scores, ddof=1):.3f}" for each in (ours, theirs)]
         print_row(table, *cells, " / ".join(scores))
 
 
@@ -60,10 +82,17 @@ def compare_processes():
     images, labels = load_digits(return_X_y=True)
     with tempfile.TemporaryDirectory() as folder:
         np.savez(file := Path(folder) / "digits.npz", x=(images / 16).astype(np.float32), y=labels)
-        commands = [[sys.executable, "-W", "ignore", "-c", READ + script, file] for script in SCRIPTS]
-        ours, theirs = (median_seconds(lambda c=command: subprocess.run(c, check=True)) for command in commands)
+        ours, theirs = (
+            partial(subprocess.run, [sys.executable, "-W", "ignore", "-c", READ + script, file], check=True)
+            for script in SCRIPTS
+        )
+        times = {"cold": median_seconds(temporary_cache()(ours))}
+        with temporary_cache():
+            times["warm"], their_time = median_seconds(ours), median_seconds(theirs)
     print_header("Whole process", "tl.fit, s", "scikit-learn, s", "Ratio")
-    print_row("digits, 64-64-10, 30 epochs of batch 32", ours, theirs, ratio(theirs, ours))
+    for cache, our_time in times.items():
+        work = f"digits, 64-64-10, 30 epochs of batch 32, {cache} cache"
+        print_row(work, our_time, their_time, ratio(their_time, our_time))
 
 
 def main():

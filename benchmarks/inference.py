@@ -1,9 +1,8 @@
 """Milliseconds for `predict` on many rows, and microseconds for one row, beside the fastest set-up of each rival."""
 
 import argparse
-import pkgutil
 
-from benchmarks.harness import isolated, median_seconds, print_header, print_row, ratio
+from benchmarks.harness import isolated, load_entrant, median_seconds, print_header, print_row, ratio
 from benchmarks.jobs import JOBS
 
 RIVALS = {"PyTorch": "pytorch:predict", "ONNX Runtime": "onnx_runtime:predict"}
@@ -21,12 +20,12 @@ _CALLS = 1000
 
 def seconds(entrant, job, rows, batches=((),)):
     """The time for all rows, at the best of some batch sizes."""
-    make, x = pkgutil.resolve_name(f"benchmarks.entrants.{entrant}"), job.data(rows)[0]
+    make, x = load_entrant(entrant), job.data(rows)[0]
     return min(median_seconds(make(job, x, *batch), budget=0.3, least=3) for batch in batches)
 
 
 def seconds_for_one_row(entrant, job):
-    run = pkgutil.resolve_name(f"benchmarks.entrants.{entrant}")(job, job.data(1)[0])
+    run = load_entrant(entrant)(job, job.data(1)[0])
     return median_seconds(lambda: [run() for _ in range(_CALLS)]) / _CALLS
 
 

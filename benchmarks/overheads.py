@@ -1,15 +1,26 @@
 """What else users wait for or pay: the import, the first call, memory, and sharing the cores with other processes."""
 
 import importlib
+import itertools
 import os
-import pkgutil
 import statistics
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.harness import isolated, median_seconds, print_header, print_row, ratio
+from benchmarks.harness import (
+    cold,
+    isolated,
+    load_entrant,
+    median_seconds,
+    peak_bytes,
+    print_header,
+    print_row,
+    ratio,
+    timed,
+    warm,
+)
 from benchmarks.jobs import JOBS
 
 
@@ -18,18 +29,13 @@ def import_seconds(module):
 
 
 def first_call(entrant, job):
-    run = pkgutil.resolve_name(f"benchmarks.entrants.{entrant}")(job._replace(steps=1))
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
+    return timed(load_entrant(entrant)(job._replace(steps=1)))[0]
 
 
 def megabytes(entrant, job):
-    """The peak of the whole process, less the data. Linux only."""
-    pkgutil.resolve_name(f"benchmarks.entrants.{entrant}")(job)()
-    with open("/proc/self/status") as status:
-        peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-    return (1024 * peak - sum(array.nbytes for array in job.data())) / 1e6
+    """The peak of the whole process, less the data."""
+    load_entrant(entrant)(job)()
+    return (peak_bytes() - sum(array.nbytes for array in job.data())) / 1e6
 
 
 def train(job, threads):
@@ -56,15 +62,17 @@ def main():
     print_header("What", "Ours", "Compared with", "Ratio")
     ours, theirs = (1e3 * import_seconds(module) for module in ("tinygrad_lite", "numpy"))
     print_row("Import", f"{ours:.0f} ms", f"NumPy {theirs:.0f} ms", f"+{ours - theirs:.0f} ms")
-    for name in ("tabular", "lenet", "lstm", "gpt"):
+    for name, cache in itertools.product(("tabular", "lenet", "lstm", "gpt"), (cold, warm)):
         ours, theirs = (
-            statistics.median(isolated("benchmarks.overheads:first_call", entrant, JOBS[name]) for _ in range(3))
+            statistics.median(cache("benchmarks.overheads:first_call", entrant, JOBS[name]) for _ in range(3))
             for entrant in ("ours:jit", "jax_optax:jit")
         )
-        print_row(f"First call, {name}", f"{ours:.2f} s", f"JAX {theirs:.2f} s", ratio(theirs, ours))
+        print_row(
+            f"First call, {name}, {cache.__name__} cache", f"{ours:.2f} s", f"JAX {theirs:.2f} s", ratio(theirs, ours)
+        )
     for name in ("mnist", "gpt"):
         job = JOBS[name]
-        ours, theirs = (isolated("benchmarks.overheads:megabytes", each, job) for each in ("ours:fit", "pytorch:eager"))
+        ours, theirs = (cold("benchmarks.overheads:megabytes", each, job) for each in ("ours:fit", "pytorch:eager"))
         print_row(f"Peak memory, {name}", f"{ours:.0f} MB", f"PyTorch {theirs:.0f} MB", ratio(theirs, ours))
     (ours, idle), (alone, _) = crowded(os.cpu_count()), crowded(1)
     print_row("Two processes a core, othello", f"{ours:.2f} s", f"one thread each {alone:.2f} s", ratio(alone, ours))

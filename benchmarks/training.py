@@ -2,10 +2,9 @@
 
 import argparse
 import os
-import pkgutil
 import statistics
 
-from benchmarks.harness import in_turns, median_seconds, print_header, print_row, ratio
+from benchmarks.harness import in_turns, load_entrant, median_seconds, print_header, print_row, ratio
 from benchmarks.jobs import EPOCHS, JOBS
 
 ENTRANTS = {
@@ -35,7 +34,7 @@ AVX2 = {
 def microseconds(entrant, job):
     if entrant not in ("fit", "JAX scan"):  # These loop in Python, so a few hundred steps say enough.
         job = job._replace(steps=min(job.steps, 400))
-    run = pkgutil.resolve_name(f"benchmarks.entrants.{ENTRANTS[entrant]}")(job)
+    run = load_entrant(ENTRANTS[entrant])(job)
     return median_seconds(run, least=3) / (job.steps * (EPOCHS if entrant == "fit" else 1)) * 1e6
 
 

@@ -4,7 +4,7 @@ import argparse
 
 from benchmarks.cliffs import decoding, lengths, short_calls, sparse
 from benchmarks.cliffs.rows import HEADER
-from benchmarks.harness import print_header, print_row, temporary_cache
+from benchmarks.harness import print_header, print_row
 
 ROWS = lengths.ROWS | sparse.ROWS | decoding.ROWS | short_calls.ROWS
 
@@ -14,10 +14,9 @@ def main():
     parser.add_argument("names", nargs="*", choices=ROWS, metavar="name", help=f"any of {', '.join(ROWS)}")
     names = parser.parse_args().names or ROWS
     print_header("Job", *HEADER)
-    with temporary_cache():
-        for name in names:
-            for row in ROWS[name]():
-                print_row(name, *row.cells())
+    for name in names:
+        for row in ROWS[name]():
+            print_row(name, *row.cells())
 
 
 if __name__ == "__main__":
