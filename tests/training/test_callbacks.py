@@ -175,7 +175,7 @@ def test_a_method_that_would_never_be_called_is_refused():
 
 def test_only_a_callback_for_batches_has_them_run_one_by_one(monkeypatch):
     sizes, run = [], Runner.run
-    monkeypatch.setattr(Runner, "run", lambda self, chunk: sizes.append(chunk.batches) or run(self, chunk))
+    monkeypatch.setattr(Runner, "run", lambda self, part, *more: sizes.append(part.batches) or run(self, part, *more))
     four_steps_an_epoch(callback := Callback(), compile=False)
     callback.on_train_batch_end = lambda batch, logs: None
     four_steps_an_epoch(callback, compile=False)

@@ -13,8 +13,6 @@ from scipy import sparse
 import tinygrad_lite as tl
 from tests.training.runs import LABELS, X, fit, seeded_network
 from tinygrad_lite import losses, nn, optim
-from tinygrad_lite.jit import function
-from tinygrad_lite.training import runner
 
 PIXELS = np.random.default_rng(0).integers(256, size=(48, 3)).astype(np.uint8)
 NAMES = ["red", "green", "blue"]
@@ -238,15 +236,6 @@ def test_validation_data_is_a_pair_or_batches(validation):
     model = seeded_network()
     history = fit(model, validation_data=validation, lr=0, compile=False)
     assert history["val_loss"] == [pytest.approx(losses.cross_entropy(model(X), LABELS).item())]
-
-
-def test_batches_of_many_shapes_are_not_compiled_over_and_over(monkeypatch, compilations):
-    for module in (runner, function):
-        monkeypatch.setattr(module, "KEPT_CALLS", 2)
-    source = [(X[:rows], LABELS[:rows]) for rows in (2, 3, 4, 5)]
-    history = fit(seeded_network(), source, None, epochs=3)
-    assert len(compilations) == 2
-    assert_allclose(history["loss"], fit(seeded_network(), source, None, epochs=3, compile=False)["loss"], rtol=1e-5)
 
 
 def test_a_pytorch_data_loader_is_a_source():

@@ -23,11 +23,12 @@ _MOST_DIFFERENCES = 6
 
 @dataclass
 class RunState:
-    """The progress of a run. The number of `shards` affects how compiled sums round, so a resumed run keeps it."""
+    """The progress of a run. It keeps its `shards` and the state of its `runners`, which affect rounding."""
 
     history: History
     stopped: bool = False
     shards: int = field(default_factory=shard_count)
+    runners: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Checkpoint:
@@ -142,7 +143,7 @@ class CheckpointFile(Checkpoint):
         if "frozen" in run:
             _freeze_only(set(run["frozen"]), self._model)
         self._first_groups = run.get("first_groups", self._first_groups)
-        return RunState(history, run["stopped"], run.get("shards", shard_count()))
+        return RunState(history, run["stopped"], run.get("shards", shard_count()), run.get("runners", []))
 
     def _check(self, run: dict[str, Any]) -> None:
         """Reject the checkpoint of a different run. Format 1 records only the layers, callbacks and logs."""

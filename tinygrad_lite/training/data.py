@@ -1,6 +1,7 @@
 """Data sets. They yield chunks: several batches of one size, stacked so that one native call can run them all."""
 
 import copy
+import functools
 import math
 import zlib
 from collections.abc import Iterable, Iterator, Sized
@@ -12,6 +13,7 @@ from tinygrad_lite import random, trees
 from tinygrad_lite.training.frames import Columns, check_column_order, check_columns, check_indexes
 from tinygrad_lite.training.labels import ClassWeights
 from tinygrad_lite.training.tables import Array, Table
+from tinygrad_lite.training.tiering import REGULAR_SHAPES
 
 # A chunk of this size is still in the cache when its steps read it.
 CHUNK_BYTES = 512 * 1024
@@ -37,6 +39,11 @@ class Chunk(NamedTuple):
         return int(self.stacks[0].shape[1])
 
     @property
+    def elements(self) -> int:
+        """In one batch."""
+        return sum(stack.size for stack in self.stacks) // self.batches
+
+    @property
     def targets(self) -> Any:
         return trees.unflatten(self.structure, self.stacks)[1]
 
@@ -51,6 +58,8 @@ class ArrayData:
 
     Every number must be finite in the model's `precision`. With None, the caller checks that.
     """
+
+    is_regular: bool | None = True  # Its batches have one shape, but for a short last one.
 
     def __init__(
         self, x: Any, y: Any = (), weights: Any = (), *, role: str = "", precision: Precision | None = np.float64
@@ -163,6 +172,19 @@ class BatchSource:
         self.columns: Columns = []
         self._class_weights: ClassWeights | None = None
         self._expected: Columns | None = None
+
+    @functools.cached_property
+    def is_regular(self) -> bool | None:
+        """Whether the batches have no more shapes than those of arrays. None if only reading them would tell."""
+        if not isinstance(self.batches, (list, tuple)):
+            return None
+        shapes = set()
+        for batch in self.batches:
+            leaves, _ = trees.flatten(tuple(batch) if _is_list(batch) else batch, _is_list)
+            shapes.add(tuple([getattr(leaf, "shape", None) for leaf in leaves]))
+            if len(shapes) > REGULAR_SHAPES:
+                return False
+        return True
 
     def count_batches(self, batch_size: int) -> int | None:
         return len(self.batches) if isinstance(self.batches, Sized) else None

@@ -20,16 +20,16 @@ from tinygrad_lite.training.objective import Loss, Objective, forward, values_of
 from tinygrad_lite.training.passes import InferencePass
 
 
-def predict(model: Module, x: Any, *, batch_size: int | None = None) -> Any:
+def predict(model: Module, x: Any, *, batch_size: int | None = None, compile: bool | None = None) -> Any:
     """The model's output for each row of `x`, in evaluation mode: an array, or a tuple or dict if the model's is.
 
     Rows go through in batches, by default of a size that suits the caches, so memory beyond the input and the result
-    is bounded.
+    is bounded. By default the model is compiled once the work, over all calls, repays that. `compile` is as in `fit`.
     """
     data, modules = ArrayData(x, precision=None), checked_model(model).modules()
     data.check_columns(model.fitted_columns)
     precision = precision_of(modules) if any(table.dtype == np.float64 for table in data.inputs) else np.float64
-    with evaluating(modules), _predictor(model, data, batch_size, precision) as predictor:
+    with evaluating(modules), _predictor(model, data, batch_size, precision, compile) as predictor:
         try:
             return _concatenate_results(predictor.run(data, overlap=batch_size is None), len(data))
         except Exception:
@@ -39,7 +39,9 @@ def predict(model: Module, x: Any, *, batch_size: int | None = None) -> Any:
 
 
 @contextmanager
-def _predictor(model: Module, data: ArrayData, batch_size: int | None, precision: Precision) -> Iterator[InferencePass]:
+def _predictor(
+    model: Module, data: ArrayData, batch_size: int | None, precision: Precision, compile: bool | None
+) -> Iterator[InferencePass]:
     """Borrow the model's cached pass, or make one: tracing can take longer than the work. Callers never share one."""
 
     def step(x: Any, *_: Any) -> Any:
@@ -51,14 +53,14 @@ def _predictor(model: Module, data: ArrayData, batch_size: int | None, precision
                 require(finite, finite, "x has NaN or infinity.")
         return outputs
 
-    key = batch_size, precision, [(table.shape[1:], table.dtype) for table in data.inputs]
+    key = batch_size, precision, compile, [(len(table.shape), table.dtype) for table in data.inputs]
     cache = getattr(model, "_workspace", [])
     try:
         old_key, predictor = cache.pop()
     except IndexError:
         old_key = None
     if old_key != key:
-        predictor = InferencePass(step, batch_size)
+        predictor = InferencePass(model, step, batch_size, compile)
     predictor.runner.retrace()
     yield predictor
     model._workspace = [(key, predictor)]
@@ -81,12 +83,19 @@ def _concatenate_results(results: Iterator[tuple[int, Chunk, Any]], rows: int) -
 
 
 def evaluate(
-    model: Module, x: Any, y: Any = None, *, loss: Loss | str, metrics: Metrics = (), batch_size: int | None = None
+    model: Module,
+    x: Any,
+    y: Any = None,
+    *,
+    loss: Loss | str,
+    metrics: Metrics = (),
+    batch_size: int | None = None,
+    compile: bool | None = None,
 ) -> dict[str, float]:
-    """The loss and the metrics over all rows, in evaluation mode. The data and the metrics are as in `fit`."""
+    """The loss and the metrics over all rows, in evaluation mode. The other arguments are as in `fit`."""
     data, objective = as_data(x, y, precision=precision_of(checked_model(model).modules())), Objective(loss)
     objective.expect(data)
-    return Evaluator(model, data, objective, named_metrics(metrics), batch_size)()
+    return Evaluator(model, data, objective, named_metrics(metrics), batch_size, compile=compile)()
 
 
 class Evaluator:
@@ -101,6 +110,7 @@ class Evaluator:
         batch_size: int | None = None,
         passes: int = 1,
         safe_rows: int | None = None,
+        compile: bool | None = None,
     ) -> None:
         with_prediction = bool(metrics)
 
@@ -109,7 +119,7 @@ class Evaluator:
             return objective.report(objective(prediction, y, ()), prediction, y, with_prediction)
 
         self._model, self._data, self._objective, self._metrics = model, data, objective, metrics
-        self._pass = InferencePass(step, batch_size, passes, safe_rows)
+        self._pass = InferencePass(model, step, batch_size, compile, passes, safe_rows)
         self._modules, self.runner = model.modules(), self._pass.runner
 
     def refresh(self) -> None:

@@ -28,10 +28,14 @@ class Loop:
     def run(self, state: RunState, epochs: int, verbose: bool) -> History:
         """Continue from `state` until `epochs` are completed in all, or a callback stops training."""
         history, batches = state.history, self.data.count_batches(self.batch_size)
+        runners = [self.trainer.runner, *([self.evaluator.runner] if self.evaluator else [])]
+        for runner, saved in zip(runners, state.runners, strict=False):
+            runner.restore(saved)
         try:
             with closing(start_progress(verbose, history.epochs, epochs, batches)) as progress:
                 while history.epochs < epochs and not state.stopped:
                     state.stopped = self._run_epoch(history, progress)
+                    state.runners = [runner.state() for runner in runners]
                     self.checkpoint.save(state)
         except KeyboardInterrupt:
             self._finish(history)
@@ -48,7 +52,7 @@ class Loop:
             self.trainer.refresh()
         after_batch = self._end_batch if self.callbacks.watch_batches else None
         logs = self.trainer.run_epoch(epoch, self.data, self.batch_size, self.shuffle, progress, after_batch)
-        history.compiled = self.trainer.runner.compiles
+        history.compiled = self.trainer.runner.has_compiled
         logs = strategy.broadcast(logs | self._validate())
         history.record(logs)
         progress.end_epoch(epoch + 1, logs)

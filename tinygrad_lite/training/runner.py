@@ -2,7 +2,7 @@
 
 import operator
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +10,11 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.autograd.tensor import as_tensor
-from tinygrad_lite.jit.function import KEPT_CALLS, Repeated, workload_of
+from tinygrad_lite.jit.function import Repeated, workload_of
 from tinygrad_lite.state import active_tracer
 from tinygrad_lite.training.data import Chunk
+from tinygrad_lite.training.strategy import Strategy
+from tinygrad_lite.training.tiering import Demand, Tiering
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.ir.workload import Workload
@@ -24,26 +26,37 @@ _SECONDS, _OUTPUT_BYTES = 0.05, 4 * 1024 * 1024
 class Runner:
     """`step(x, y, weights)` gets Tensors and returns a tree of arrays. `compile` is as in `fit`.
 
-    If the step had to run eagerly, `on_fallback` is called once with the reason.
+    If the step had to run eagerly, `on_fallback` is called once with the reason. An eager step takes at least about
+    `least_seconds`. The processes of the `strategy` must round alike, so they all run a shape as the first does.
     """
 
     def __init__(
-        self, step: Callable[..., Any], compile: bool | None, on_fallback: Callable[[Exception], None] | None = None
+        self,
+        step: Callable[..., Any],
+        compile: bool | None,
+        on_fallback: Callable[[Exception], None] | None = None,
+        least_seconds: float = 2e-3,
+        strategy: Callable[[], Strategy] = Strategy,
     ) -> None:
         self.compiles = compile is not False and not detecting_anomalies.get()
+        self.tiering = Tiering()
         self._step, self._must_compile, self._on_fallback = step, compile is True, on_fallback
+        self._least_seconds, self._strategy = least_seconds, strategy
         self._functions: dict[tuple[Any, ...], Repeated] = {}
-        self._shapes: set[Hashable] = set()
         self._batches_per_call = 1
 
-    def run(self, chunk: Chunk, eagerly: bool = False) -> Iterator[tuple[Chunk, Any]]:
-        """Parts of the chunk in turn, each with the step's results stacked over its batches."""
+    def run(self, chunk: Chunk, is_regular: bool | None = False, expected: int = 0) -> Iterator[tuple[Chunk, Any]]:
+        """Parts of the chunk in turn, each with the step's results stacked over its batches.
+
+        `expected` more batches of its shape are known to follow. The first shapes of data that `is_regular` are
+        compiled at once. With None they are when they come again.
+        """
         done = 0
         # Native code would hide the step from an enclosing trace, and from anomaly detection.
-        eagerly = eagerly or active_tracer.get() is not None or detecting_anomalies.get()
+        may_compile = self.compiles and active_tracer.get() is None and not detecting_anomalies.get()
+        is_native = may_compile and (self._must_compile or self._is_time_to_compile(chunk, is_regular, expected))
         while done < chunk.batches:
-            rest = chunk.slice_batches(done, done + self._batches_per_call)
-            is_native = self.compiles and not eagerly and (self._must_compile or self._fits_in_cache(rest))
+            rest, is_native = chunk.slice_batches(done, done + self._batches_per_call), is_native and self.compiles
             results = self._run_natively(rest) if is_native else self._run_eagerly(rest)
             count = len(trees.flatten(results)[0][0])
             yield chunk.slice_batches(done, done + count), results
@@ -55,6 +68,23 @@ class Runner:
             return workload_of(_on_leaves(self._step, chunk), *[stack[0] for stack in chunk.stacks])
         except Exception:  # Running it will raise the error, if it is the user's.
             return None
+
+    def is_compiled_for(self, chunk: Chunk) -> bool:
+        """Whether such batches run as native code."""
+        return self.compiles and (self._must_compile or _shape_of(chunk) in self.tiering.compiled)
+
+    @property
+    def has_compiled(self) -> bool:
+        """Whether any batches run as native code."""
+        return self.compiles and (self._must_compile or bool(self.tiering.compiled))
+
+    def state(self) -> dict[str, Any]:
+        """What decides which code runs each batch from here on, and so how it rounds, as plain values."""
+        return vars(self.tiering)
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from another runner's `state`."""
+        self.tiering = Tiering(**state)
 
     @property
     def is_parallel(self) -> bool:
@@ -70,12 +100,20 @@ class Runner:
             if (reason := function.forget_opaque()) and at_each_batch and self.compiles and not self._must_compile:
                 self._fall_back(reason)
 
-    def _fits_in_cache(self, chunk: Chunk) -> bool:
-        """Batches of more shapes than `jit` keeps would each be compiled over and over, so the rest run eagerly."""
-        shapes = tuple(stack.shape[1:] for stack in chunk.stacks)
-        if len(self._shapes) < KEPT_CALLS:
-            self._shapes.add(shapes)
-        return shapes in self._shapes
+    def _is_time_to_compile(self, chunk: Chunk, is_regular: bool | None, expected: int) -> bool:
+        if (shape := _shape_of(chunk)) in (tiering := self.tiering).compiled:
+            return True
+        demand = Demand(shape, chunk.elements, chunk.batches, chunk.batches + expected)
+        is_regular = shape in tiering.eager_batches if is_regular is None else is_regular
+        compiles = not tiering.is_full and (
+            (is_regular and tiering.is_among_first(shape))
+            or tiering.pays(demand, self._least_seconds, lambda: self.workload(chunk), False)
+        )
+        if compiles := self._strategy().broadcast(compiles):
+            tiering.count_compiled(shape, True)
+        else:
+            tiering.count_eager(demand)
+        return compiles
 
     def _run_natively(self, chunk: Chunk) -> Any:
         if (key := chunk[1:]) not in self._functions:
@@ -111,6 +149,10 @@ class Runner:
     def _tune_batches_per_call(self, results: list[Any], seconds: float) -> None:
         factor = min(_SECONDS / max(seconds, 1e-6), _OUTPUT_BYTES / (1 + sum(each.nbytes for each in results)))
         self._batches_per_call = max(1, int(len(results[0]) * factor))
+
+
+def _shape_of(chunk: Chunk) -> str:
+    return str([stack.shape[1:] for stack in chunk.stacks])
 
 
 def _on_leaves(step: Callable[..., Any], chunk: Chunk) -> Callable[..., Any]:

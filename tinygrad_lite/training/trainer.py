@@ -53,7 +53,7 @@ class Trainer:
         self._model, self._optimizer, self._objective, self._metrics = model, optimizer, objective, metrics
         self._parameters, self._clear_gradients = parameters, clear_gradients
         self._state = TrainingState(model, optimizer)
-        self.runner = Runner(step, compile, _warn_of_fallback)
+        self.runner = Runner(step, compile, _warn_of_fallback, strategy=current_strategy.get)
 
     def refresh(self) -> None:
         """Find the parameters again and drop stale traces, because user code may have changed the model."""
@@ -76,9 +76,8 @@ class Trainer:
         try:
             with set_mode(recording, True), in_mode(self._state.modules, training=True):
                 chunks = self._chunks(data, batch_size, shuffle)
-                self._take_steps(
-                    _one_by_one(chunks, tracker, after_batch) if after_batch else chunks, tracker, progress
-                )
+                chunks = _one_by_one(chunks, tracker, after_batch) if after_batch else chunks
+                self._take_steps(chunks, data.is_regular, tracker, progress)
         except BaseException as error:
             self._recover(error, snapshot, tracker.batches, data)
             raise
@@ -101,9 +100,11 @@ class Trainer:
                 self.runner.retrace(at_each_batch=True)
             yield chunk
 
-    def _take_steps(self, chunks: Iterator[Chunk], tracker: MetricTracker, progress: Progress) -> None:
+    def _take_steps(
+        self, chunks: Iterator[Chunk], is_regular: bool | None, tracker: MetricTracker, progress: Progress
+    ) -> None:
         for chunk in chunks:
-            for part, report in self.runner.run(chunk):
+            for part, report in self.runner.run(chunk, is_regular):
                 tracker.add(part, report)
                 progress.advance(part.batches, tracker.loss)
             # Not within a chunk, whose parts depend on the clock: all processes must stop at the same step.

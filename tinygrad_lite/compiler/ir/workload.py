@@ -6,11 +6,16 @@ from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, Graph, Region, Scan
 
 
 class Workload(NamedTuple):
-    """The bytes of its state and constants, of its largest other array, and of all that it computes."""
+    """The bytes of its state and constants, of its largest other array, and of all that it computes.
+
+    Its `nodes` run as so many `operations`, once loops are counted.
+    """
 
     state: int
     largest: int
     total: int
+    nodes: int
+    operations: int
 
 
 def measure(graph: Graph, argument_count: int) -> Workload:
@@ -21,6 +26,8 @@ def measure(graph: Graph, argument_count: int) -> Workload:
         sum(sizes[node] for node in graph.inputs[argument_count:]),
         max([sizes[node] for node in (*graph.inputs[:argument_count], *computed)], default=0),
         sum(sizes[node] * _iterations(node.region) for node in computed),
+        len(graph.nodes),
+        sum(_iterations(node.region) for node in computed),
     )
 
 

@@ -1,0 +1,98 @@
+"""Tiered compilation: batches of a shape run eagerly until the time lost would have paid for compiling them.
+
+Eager and compiled steps round differently, so the choice rests on counts and estimates and never on a clock or on the
+disk cache. A checkpoint keeps the counts.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from tinygrad_lite.jit.function import KEPT_CALLS
+
+if TYPE_CHECKING:
+    from tinygrad_lite.compiler.ir.workload import Workload
+
+# In seconds, on a typical core. Only their ratios matter.
+_EAGER_NODE, _EAGER_BYTE, _NATIVE_CALL = 4e-6, 2.5e-10, 5e-5
+_TRACED_NODE, _COMPILED_NODE, _COMPILER_START = 2e-5, 3e-4, 0.05
+# An estimate takes a trace, so it waits until the eager work so far is guessed to be this long.
+_WORTH_ESTIMATING, _GUESS_PER_ELEMENT = 0.02, 1e-7
+# Data of one shape comes in this many, with its short last batch.
+REGULAR_SHAPES = 2
+
+
+class Demand(NamedTuple):
+    """A number of `batches` of one `shape`, each with so many `elements`, among `expected` that are known to come."""
+
+    shape: str
+    elements: int
+    batches: int
+    expected: int
+
+
+@dataclass
+class Tiering:
+    """The counts for one step, in plain values that a checkpoint can hold."""
+
+    eager_batches: dict[str, int] = field(default_factory=dict)  # By shape.
+    compiled: list[str] = field(default_factory=list)
+    total_batches: int = 0  # Of all that ran eagerly,
+    total_elements: int = 0  # and their elements.
+    spent: float = 0  # On compiling.
+    # The nodes of the step's graph, and what compiled code saves for each batch and for each of its elements.
+    estimate: tuple[int, float, float] | None = None
+
+    @property
+    def is_full(self) -> bool:
+        """Whether one more shape would push another out of the compiled function, to be traced over and over."""
+        return len(self.compiled) >= KEPT_CALLS
+
+    def is_among_first(self, shape: str) -> bool:
+        """Whether the shapes so far, with this one, are as few as in data of one shape."""
+        return len(self.compiled) <= REGULAR_SHAPES >= len(self.eager_batches) and (
+            len({shape, *self.compiled, *self.eager_batches}) <= REGULAR_SHAPES
+        )
+
+    def pays(self, demand: Demand, guess: float, measure: Callable[[], Workload | None], has_code: bool) -> bool:
+        """Whether it is time to compile for a shape. Unmeasured, a batch is taken to cost at least `guess` seconds.
+
+        The shape's own batches must pay for its trace. All batches together pay for machine code, unless the step
+        `has_code` for a varying axis already.
+        """
+        batches, elements = (
+            self.total_batches + demand.expected,
+            self.total_elements + demand.expected * demand.elements,
+        )
+        if self.estimate is None:
+            if batches * guess + elements * _GUESS_PER_ELEMENT < _WORTH_ESTIMATING:
+                return False
+            if (workload := measure()) is None:
+                return True  # The attempt will show why it cannot be compiled.
+            self.calibrate(workload, demand.elements)
+        assert self.estimate is not None
+        nodes, per_batch, per_element = self.estimate
+        own = (self.eager_batches.get(demand.shape, 0) + demand.expected) * (per_batch + per_element * demand.elements)
+        lost = batches * per_batch + elements * per_element
+        return own >= nodes * _TRACED_NODE and lost >= self.spent + (0 if has_code else self._compile_seconds)
+
+    def calibrate(self, workload: Workload, elements: int) -> None:
+        """Base the estimates on the workload of a batch with so many elements."""
+        per_batch = workload.operations * _EAGER_NODE - _NATIVE_CALL
+        self.estimate = workload.nodes, per_batch, workload.total * _EAGER_BYTE / max(elements, 1)
+
+    def count_eager(self, demand: Demand) -> None:
+        """Note batches that run eagerly."""
+        self.eager_batches[demand.shape] = self.eager_batches.get(demand.shape, 0) + demand.batches
+        self.total_batches += demand.batches
+        self.total_elements += demand.batches * demand.elements
+
+    def count_compiled(self, shape: str, is_new_code: bool) -> None:
+        """Note a shape that is compiled from now on."""
+        self.eager_batches.pop(shape, None)
+        self.compiled.append(shape)
+        self.spent += is_new_code * self._compile_seconds
+
+    @property
+    def _compile_seconds(self) -> float:
+        return 0 if self.estimate is None else _COMPILER_START + self.estimate[0] * _COMPILED_NODE
