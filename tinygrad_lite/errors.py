@@ -65,9 +65,12 @@ class Line(NamedTuple):
 def user_line() -> Line:
     """The innermost line on the call stack that belongs to neither this library nor NumPy."""
     frame = sys._getframe(1)
-    while _is_internal(frame.f_globals.get("__name__", "")) and frame.f_back is not None:
-        frame = frame.f_back
-    return Line(frame.f_code.co_filename, frame.f_lineno)
+    while _is_internal(frame.f_globals.get("__name__", "")) and (caller := frame.f_back):
+        frame = caller
+    return _line(frame.f_code.co_filename, frame.f_lineno)
+
+
+_line = functools.lru_cache(Line)  # A trace asks for the same few lines, once for each node.
 
 
 @functools.cache

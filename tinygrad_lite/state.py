@@ -10,8 +10,11 @@ Python code never mutates an array in a cell; it puts a new one there. Native co
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
-from threading import Thread, current_thread
+from threading import local
 from typing import Any, Literal, NamedTuple, Protocol
+
+# Its `__dict__` identifies the current thread. Unlike a thread's number, that is never reused.
+_per_thread = local()
 
 
 class Mode[Setting]:
@@ -21,16 +24,16 @@ class Mode[Setting]:
 
     def __init__(self, name: str, default: Setting) -> None:
         self._default = default
-        self._variable: ContextVar[tuple[Thread, Setting] | None] = ContextVar(name, default=None)
+        self._variable: ContextVar[tuple[object, Setting] | None] = ContextVar(name, default=None)
         # None unless some thread has set it in this context. It is quicker than `get`, so every op asks it first.
         self.is_set: Callable[[], Any] = self._variable.get
 
     def get(self) -> Setting:
         found = self._variable.get()
-        return self._default if found is None or found[0] is not current_thread() else found[1]
+        return self._default if found is None or found[0] is not _per_thread.__dict__ else found[1]
 
     def set(self, setting: Setting) -> Token[Any]:
-        return self._variable.set((current_thread(), setting))
+        return self._variable.set((_per_thread.__dict__, setting))
 
     def reset(self, token: Token[Any]) -> None:
         self._variable.reset(token)

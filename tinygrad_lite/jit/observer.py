@@ -1,6 +1,7 @@
 """Monitors each line and call of a trace with `sys.monitoring`, and reports what it is about to read to `Reach`."""
 
 import enum
+import functools
 import gc
 import importlib.util
 import os
@@ -8,6 +9,7 @@ import random
 import re
 import sys
 import threading
+import traceback
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -21,7 +23,7 @@ from tinygrad_lite.jit.bytecode import Access, Use, accesses, literal_argument
 from tinygrad_lite.jit.guard import MISSING, Guard
 from tinygrad_lite.jit.reach import Reach
 
-_monitoring = sys.monitoring
+_monitoring, _events = sys.monitoring, sys.monitoring.events
 _SEEDED = random.Random, np.random.default_rng, np.random.RandomState
 
 
@@ -66,6 +68,7 @@ class Observer:
                 _monitor.remove(self)
         finally:
             _monitor.remove(self)  # Again, since Ctrl-C may have come during the first try.
+            self.reach.close()
             self.guard.close()
         if self.error is not None:  # The traced code has caught it.
             raise self.error
@@ -81,12 +84,13 @@ class Observer:
             raise
 
     def on_start(self, frame: types.FrameType) -> None:
-        code = frame.f_code
-        state = self._frames[id(frame)] = _Frame.IGNORED if _is_trusted(frame) else self._classify(frame)
-        if state is _Frame.FOLLOWED or _is_trusted(frame):
+        code, is_trusted = frame.f_code, _is_trusted(frame)
+        state = self._frames[id(frame)] = _Frame.IGNORED if is_trusted else self._classify(frame)
+        if state is _Frame.FOLLOWED or is_trusted:
             self.reach.start(code)
         if state is not _Frame.FOLLOWED or id(code) in self._lines:
             return
+        _monitor.follow(code)
         self._lines[id(code)] = accesses(code)
         self.guard.code.append(code)
         self._nested.update(id(each) for each in code.co_consts if isinstance(each, types.CodeType))
@@ -171,18 +175,31 @@ class Observer:
 
 
 class _Monitor:
-    """Dispatches `sys.monitoring` events to the observers. Events and the GC switch are shared by all threads."""
+    """Dispatches `sys.monitoring` events to the observers. Events and the GC switch are shared by all threads.
+
+    Only starts are monitored everywhere. Instrumenting the lines of trusted code too would double the time of a trace.
+    """
 
     def __init__(self) -> None:
         self._observers: tuple[Observer, ...] = ()
         self._lock = threading.RLock()
-        self._tool: int | None = None
+        self._followed: dict[int, types.CodeType] = {}
         self._collects = False
 
     def add(self, observer: Observer) -> None:
         with self._lock:
             self._set((*self._observers, observer))
             _monitoring.restart_events()
+            # Another thread may run on without starting any function, and must be noticed all the same.
+            for thread, innermost in sys._current_frames().items():
+                for frame, _ in traceback.walk_stack(innermost) if thread != observer.thread else ():
+                    self.follow(frame.f_code)
+
+    def follow(self, code: types.CodeType) -> None:
+        """Monitor the lines and calls of some code too, until the last observer is removed."""
+        with self._lock:
+            self._followed[id(code)] = code
+            _monitoring.set_local_events(self._tool, code, _events.LINE | _events.CALL)
 
     def remove(self, observer: Observer) -> None:
         with self._lock:
@@ -193,17 +210,21 @@ class _Monitor:
         if self._observers:
             self._set(tuple(each for each in self._observers if each.thread == threading.get_ident()))
 
+    @functools.cached_property
+    def _tool(self) -> int:
+        tool = next(tool for tool in (4, 3, 5, 2, 1, 0) if _monitoring.get_tool(tool) is None)
+        _monitoring.use_tool_id(tool, "tinygrad_lite")
+        _monitoring.register_callback(tool, _events.PY_START, self._callback(Observer.on_start, 0))
+        _monitoring.register_callback(tool, _events.LINE, self._callback(Observer.on_line, 1))
+        _monitoring.register_callback(tool, _events.CALL, self._callback(Observer.on_call, 3))
+        return tool
+
     def _set(self, observers: tuple[Observer, ...]) -> None:
-        events = _monitoring.events
-        if self._tool is None:
-            self._tool = next(tool for tool in (4, 3, 5, 2, 1, 0) if _monitoring.get_tool(tool) is None)
-            _monitoring.use_tool_id(self._tool, "tinygrad_lite")
-            _monitoring.register_callback(self._tool, events.PY_START, self._callback(Observer.on_start, 0))
-            _monitoring.register_callback(self._tool, events.LINE, self._callback(Observer.on_line, 1))
-            _monitoring.register_callback(self._tool, events.CALL, self._callback(Observer.on_call, 3))
         self._collects = self._collects if self._observers else gc.isenabled()
         self._observers = observers
-        _monitoring.set_events(self._tool, events.PY_START | events.LINE | events.CALL if observers else 0)
+        _monitoring.set_events(self._tool, _events.PY_START if observers else 0)
+        while self._followed and not observers:
+            _monitoring.set_local_events(self._tool, self._followed.popitem()[1], 0)
         # Finalizers and the collector's callbacks would look like part of the trace.
         (gc.enable if self._collects and not observers else gc.disable)()
 

@@ -54,6 +54,10 @@ class Reach:
         finally:
             self._queue.clear()
 
+    def close(self) -> None:
+        """Drop the actions that still wait. They refer to this object, and so would keep it for the cycle collector."""
+        self._on_start.clear()
+
     def has_function(self, code: types.CodeType) -> bool:
         """Whether a function with this code has been reached."""
         return id(code) in self._on_start

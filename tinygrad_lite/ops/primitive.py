@@ -1,7 +1,7 @@
 """Primitives, and the one point at which they dispatch on the kind of value they are given."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ PRIMITIVES: dict[str, Primitive] = {}
 # Our implementation of each NumPy function.
 OVERRIDES: dict[Callable[..., Any], Callable[..., Any]] = {}
 _NUMPY_TYPES = np.ndarray, np.generic
+
+broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 class Operand:
@@ -128,8 +130,7 @@ class Primitive:
 
 
 def _elementwise_type(promotion: Promotion, *operands: Value, **options: Any) -> ArrayType:
-    shapes = {each.shape for each in operands} - {()}
-    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    shape = broadcast_shapes(*[each.shape for each in operands])
     return shape, promotion(*[each.dtype for each in operands], **options)[-1]
 
 

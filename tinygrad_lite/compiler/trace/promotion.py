@@ -1,5 +1,6 @@
 """Makes NumPy's promotion explicit: the operands of an elementwise op are cast to the dtypes that it computes in."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +15,6 @@ from tinygrad_lite.ops.checks import require
 from tinygrad_lite.ops.primitive import Primitive, Value
 
 _COMPARISONS = {logic.equal, logic.not_equal, logic.less, logic.less_equal, logic.greater, logic.greater_equal}
-_SEQUENCES = list, tuple, range
 
 
 def is_weak(value: Value) -> bool:
@@ -24,15 +24,25 @@ def is_weak(value: Value) -> bool:
 
 def promoted(
     recorder: Recording, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]
-) -> list[Symbolic]:
-    """The operands as symbolic arrays, in the dtypes that the primitive's promotion rule gives."""
-    assert primitive.promotion is not None
-    operands = [np.asarray(each) if issubclass(type(each), _SEQUENCES) else each for each in operands]
+) -> tuple[list[Symbolic], DType]:
+    """The operands as symbolic arrays in the dtypes that the primitive's promotion rule gives, and the result's."""
     if primitive in _COMPARISONS:
         operands = list(map(_comparable, operands, reversed(operands)))
-    samples = [each.dtype if type(each) is Symbolic else sample(each) for each in operands]
-    dtypes = primitive.promotion(*samples, **options)[:-1]
-    return [recorder.symbolic(_in_range(each, dtype), dtype) for each, dtype in zip(operands, dtypes, strict=True)]
+    dtypes = _resolved(primitive, *map(_kind, operands), **options)
+    return list(map(recorder.symbolic, map(_in_range, operands, dtypes), dtypes)), dtypes[-1]
+
+
+def _kind(value: Value) -> DType | float:
+    """All that promotion depends on: a dtype or, for a Python number, a 1 of its type."""
+    if type(value) is Symbolic:
+        return value.node.dtype
+    return type(sample(value))(1) if is_weak(value) else np.asarray(value).dtype
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _resolved(primitive: Primitive, *kinds: DType | float, **options: Any) -> Sequence[DType]:
+    assert primitive.promotion is not None
+    return primitive.promotion(*kinds, **options)
 
 
 def _comparable(value: Value, other: Value) -> Value:

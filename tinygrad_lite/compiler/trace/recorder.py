@@ -1,6 +1,7 @@
 """Builds a graph from the operations applied to symbolic arrays."""
 
 import functools
+import math
 import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
@@ -36,7 +37,7 @@ from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import require_p
 from tinygrad_lite.ops.foreign import refuse_foreign
-from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value
+from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value, broadcast_shapes
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import sum_p
 from tinygrad_lite.ops.shapes import broadcast_p
@@ -57,6 +58,7 @@ class Recorder:
         self._finished = False
         self._nodes: dict[Hashable, Node] = {}
         self._constant_nodes: dict[Hashable, Node] = {}
+        self._numbers: dict[Hashable, Node] = {}
         self._examples = Examples()
         self._handles: list[weakref.ref[Symbolic]] = []
 
@@ -79,16 +81,18 @@ class Recorder:
 
     def symbolic(self, value: Value, dtype: DType | None = None) -> Symbolic:
         """Any value as a symbolic array of this trace."""
+        if type(value) in (int, float):  # The same few come up again and again, as in the update of each parameter.
+            if (key := (repr(value), dtype)) not in self._numbers:
+                self._numbers[key] = self._converted(value, dtype).node
+            return self.handle(self._numbers[key])
         if not isinstance(value, Symbolic):
-            if isinstance(value, np.ndarray) and hasattr(value, "mask"):
-                self.refuse("Compiled code cannot keep the mask of a masked array. Pass array.filled(value) instead.")
-            with np.errstate(over="ignore"):
-                return self._constant(np.asarray(value, dtype))
+            return self._converted(value, dtype)
+        node = value.node
         if value.recorder is not self or self._finished:
-            self.refuse(f"A traced value (from {value.node.line}) was stored away and used later. Return it instead.")
-        if value.node.region is not None and value.node.region not in self._open_regions():
+            self.refuse(f"A traced value (from {node.line}) was stored away and used later. Return it instead.")
+        if node.region is not None and node.region not in self._open_regions():
             self.refuse("A value from within a loop or a branch was stored away and used later. Return it instead.")
-        return value if dtype is None or value.dtype == dtype else cast(value, dtype=dtype)
+        return value if dtype is None or node.dtype == dtype else cast(value, dtype=dtype)
 
     def apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
         """Record one operation, and return its symbolic result or a tuple of them."""
@@ -96,12 +100,13 @@ class Recorder:
         if primitive.definition is not None:
             result = primitive.definition(*operands, **options)
             return tuple(map(self.symbolic, result)) if primitive.multiple_results else self.symbolic(result)
+        if primitive.promotion is not None:
+            arrays, dtype = promotion.promoted(self, primitive, operands, options)
+            shape = broadcast_shapes(*[each.node.shape for each in arrays])
+            return self.handle(self._operation(primitive, arrays, options, shape, dtype))
         if primitive.shape_rule is None and any(numbers := tuple(map(promotion.is_weak, operands))):
             primitive = _taking_numbers(primitive, numbers)
-        if primitive.promotion is not None:
-            arrays = promotion.promoted(self, primitive, operands, options)
-        else:
-            arrays = simplify.prepared(primitive, list(map(self.symbolic, operands)), options)
+        arrays = simplify.prepared(primitive, list(map(self.symbolic, operands)), options)
         rule = primitive.shape_rule
         types = self._example_types(primitive, arrays, options) if rule is None else rule(*arrays, **options)
         if isinstance(types, list):
@@ -119,10 +124,10 @@ class Recorder:
         while region and all(each.region is not region for each in operands) and _may_hoist(primitive, dtype, region):
             region = region.parent
         key = primitive, operands, hashable(options) if options else (), shape, dtype, region
-        if key not in self._nodes:
+        if (node := self._nodes.get(key)) is None:
             self._nodes[key] = node = Node(primitive, operands, options, shape, dtype, user_line(), region)
             self.body_of(region).append(node)
-        return self._nodes[key]
+        return node
 
     def body_of(self, region: Region | None) -> list[Statement]:
         """The statements of a region, or of the function itself."""
@@ -141,6 +146,7 @@ class Recorder:
         """The graph that computes the outputs and updates, and keeps every run-time check."""
         self._finished = True
         self._examples.values.clear()
+        self._nodes.clear()
         checks = [each for each in walk(self._body) if isinstance(each, Node) and each.primitive is require_p]
         roots = [*self.inputs, *outputs, *updates.values(), *checks]
         return Graph(without_dead_code(self._body, roots), self.inputs, outputs, updates)
@@ -162,6 +168,12 @@ class Recorder:
         if simpler is not None:
             return simpler.node
         return self.node(primitive, tuple([operand.node for operand in operands]), options, shape, dtype)
+
+    def _converted(self, data: Any, dtype: DType | None) -> Symbolic:
+        if isinstance(data, np.ndarray) and hasattr(data, "mask"):
+            self.refuse("Compiled code cannot keep the mask of a masked array. Pass array.filled(value) instead.")
+        with np.errstate(over="ignore"):
+            return self._constant(np.asarray(data, dtype))
 
     def _constant(self, array: Array) -> Symbolic:
         core = _unbroadcast(array)
@@ -221,4 +233,4 @@ def _is_literal(scalar: Array) -> bool:
     if scalar.dtype.kind != "f":
         return scalar.dtype.kind in "biu"
     value = float(scalar)
-    return scalar.itemsize in (4, 8) and (not np.isfinite(value) or (abs(value) <= 4 and (2 * value).is_integer()))
+    return scalar.itemsize in (4, 8) and (not math.isfinite(value) or (abs(value) <= 4 and (2 * value).is_integer()))
