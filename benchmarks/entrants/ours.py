@@ -164,5 +164,5 @@ def decode(job):
         values.assign(values.at[:, :, position].set(value))
         return nn.attention(query[:, :, None], keys, values, mask=np.arange(job.slots) <= position)
 
-    tokens = [(np.array(position), *rest) for position, *rest in tokens]
+    tokens = [(np.int64(position), *rest) for position, *rest in tokens]
     return lambda: [step(*token).numpy() for token in tokens]

@@ -316,3 +316,17 @@ def test_state_may_change_its_dtype_and_shape():
 
 def test_an_element_picked_at_run_time_is_not_mistaken_for_the_first():
     assert tl.jit(lambda x, k: x[0] + x[k])(np.array([1.0, 2.0, 4.0]), np.array(2)) == 5
+
+
+@pytest.mark.parametrize("kind", [np.int64, np.int32, np.uint8, np.array])
+def test_a_numpy_integer_is_a_run_time_value(kind, traces):
+    pick = tl.jit(lambda x, index: (x[index], index + 1))
+    for index in map(kind, range(5)):
+        picked, following = pick(np.arange(5.0), index)
+        assert (picked, following, following.dtype) == (index, index + 1, index.dtype)
+    assert len(traces) == 1
+
+
+def test_a_numpy_integer_as_a_size_is_refused_with_the_remedy():
+    with pytest.raises(tl.TraceError, match="not a NumPy integer"):
+        tl.jit(lambda x, n: x[:n])(np.ones(5), np.int64(2))

@@ -49,7 +49,7 @@ def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], tensors_a
 def recognizer(call: Call, conditions: list[Condition], refused: Set[Cell]) -> Callable[..., Any] | None:
     """The dispatch fast path: a function from arguments to run-time inputs, or to False if key or conditions differ.
 
-    None unless the arguments are plain arrays, floats, Tensors without a history, and constants such as a Module.
+    None unless the arguments are plain arrays, scalars, Tensors without a history, and constants such as a Module.
     """
     names = [f"argument{place}" for place in range(len(call.leaves))]
     if call.structure != trees.flatten((tuple(names), {}))[1] or not all(map(_is_plain, call.leaves)):
@@ -62,8 +62,8 @@ def recognizer(call: Call, conditions: list[Condition], refused: Set[Cell]) -> C
             array = f"{name}._value" if type(leaf) is Tensor else name  # A Tensor's properties are slow.
             checks.append((f"{array}.shape == {{}} and {array}.dtype is {{}}", leaf.shape, leaf.dtype))
             inputs.append(f"{{0}}({name})" if type(leaf) is Tensor else name)
-        elif type(leaf) is float:
-            checks.append((f"type({name}) is float",))
+        elif _is_traced_scalar(leaf):
+            checks.append((f"type({name}) is {{}}", type(leaf)))
             inputs.append(name)
         else:
             checks.append((f"{name} is {{}}", leaf))
@@ -79,7 +79,11 @@ def is_input(leaf: Any, tensors_are_state: bool) -> bool:
     """Whether a leaf is passed by value. A Tensor that gets a gradient is not: it is state, like a parameter."""
     if isinstance(leaf, Tensor):
         return not is_leaf(leaf) or not (tensors_are_state or leaf.requires_grad or type(leaf) is not Tensor)
-    return type(leaf) in (np.ndarray, np.memmap, float) or isinstance(leaf, np.floating)
+    return type(leaf) in (np.ndarray, np.memmap) or _is_traced_scalar(leaf)
+
+
+def _is_traced_scalar(leaf: Any) -> bool:
+    return type(leaf) is float or (isinstance(leaf, np.generic) and leaf.dtype.kind in "iuf")
 
 
 def _is_foreign_array(leaf: Any) -> bool:
@@ -93,7 +97,7 @@ def _is_foreign_array(leaf: Any) -> bool:
 def _is_plain(leaf: Any) -> bool:
     if isinstance(leaf, Tensor):
         return type(leaf) is Tensor and leaf._node is None and leaf._logits is None
-    return type(leaf) in (np.ndarray, float) or not (type(leaf) is list or is_input(leaf, False))
+    return type(leaf) is np.ndarray or _is_traced_scalar(leaf) or not (type(leaf) is list or is_input(leaf, False))
 
 
 def _is_number_list(value: Any) -> bool:
