@@ -9,7 +9,7 @@ from graphlib import TopologicalSorter
 from tinygrad_lite.compiler.ir.buffers import Buffer
 from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.layouts import memory_order
-from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Step
+from tinygrad_lite.compiler.ir.steps import If, Loop, Parallel, Step
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.parallel.axes import choose_shards
 from tinygrad_lite.compiler.parallel.costs import serial_cycles
@@ -36,6 +36,11 @@ class RegionBuilder:
         self._written.update(shard.kernel.writes)
         return True
 
+    def share(self, buffer: Buffer) -> bool:
+        """Let all shards read the same elements of a buffer, unless the region writes or divides it."""
+        self._shared.add(buffer)
+        return buffer not in self._written and self._strides.setdefault(buffer, 0) == 0
+
     def build(self, body: list[Step]) -> Parallel:
         return Parallel(body, self._count, self._strides, self._shared)
 
@@ -45,7 +50,9 @@ def around_loop(loop: Loop, count: int) -> list[Step] | None:
     region = RegionBuilder(count)
 
     def sharded(step: Step) -> Step | None:
-        if isinstance(step, Loop):
+        if isinstance(step, If) and not region.share(step.condition.buffer):
+            return None
+        if isinstance(step, (Loop, If)):
             body = [each for each in map(sharded, step.body) if each]
             return step.with_body(body) if len(body) == len(step.body) else None
         if not isinstance(step, Kernel) or not step.shape:

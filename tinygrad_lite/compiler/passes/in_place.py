@@ -14,7 +14,7 @@ from tinygrad_lite.compiler.ir.buffers import Access, Buffer, dense
 from tinygrad_lite.compiler.ir.costs import footprint
 from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, copy
 from tinygrad_lite.compiler.ir.layouts import memory_order
-from tinygrad_lite.compiler.ir.steps import Conditional, Region, Step, walk
+from tinygrad_lite.compiler.ir.steps import Conditional, If, Region, Step, walk
 from tinygrad_lite.compiler.passes import undo
 from tinygrad_lite.compiler.passes.fusion import dependencies
 from tinygrad_lite.compiler.passes.liveness import interference, overwritten, whole_copy
@@ -37,7 +37,7 @@ def _copies(steps: list[Step]) -> list[tuple[Buffer, Buffer]]:
 
 
 def _updated_buffers(steps: list[Step]) -> set[Buffer]:
-    """The copies that are written in part, and all buffers that further copies link them to.
+    """The copies that are written in part or in a branch, and all buffers that further copies link them to.
 
     Other copies are left to fusion, which stores a value wherever it is needed while it is still in a register.
     """
@@ -46,7 +46,8 @@ def _updated_buffers(steps: list[Step]) -> set[Buffer]:
         linked[source].add(target)
         linked[target].add(source)
     in_part = {b for step in walk(steps) if isinstance(step, Kernel) for b in set(step.writes) - overwritten(step)}
-    found, latest = set[Buffer](), in_part & {target for _, target in copies}
+    in_branch = {buffer for step in walk(steps) if isinstance(step, If) for buffer in step.writes}
+    found, latest = set[Buffer](), (in_part | in_branch) & {target for _, target in copies}
     while latest:
         found |= latest
         latest = {other for buffer in latest for other in linked[buffer]} - found
