@@ -12,6 +12,7 @@ from tinygrad_lite.autograd.discarding import is_known_finite
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn import init
+from tinygrad_lite.nn.decoding import attend_in_blocks, is_decoding
 from tinygrad_lite.nn.dense import Activation, Dense, resolve_activation
 from tinygrad_lite.nn.layers import Dropout
 from tinygrad_lite.nn.module import Module, Parameter
@@ -39,7 +40,10 @@ def attention(q: Value, k: Value, v: Value, mask: Value = None, causal: bool = F
         raise ShapeError(
             f"attention needs shapes (..., n, d), (..., m, d) and (..., m, e), not {q.shape}, {k.shape} and {v.shape}."
         )
-    weights, v = _attention_weights(q, k, v, [] if mask is None else [as_tensor(mask)], causal)
+    masks = [] if mask is None else [as_tensor(mask)]
+    if masks and not causal and is_decoding(q, k, v, *masks):
+        return attend_in_blocks(q, k, v, *masks)
+    weights, v = _attention_weights(q, k, v, masks, causal)
     return weights @ v
 
 
