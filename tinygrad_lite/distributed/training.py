@@ -47,7 +47,7 @@ fit = _on_all_ranks(single_process.fit)
 
 
 def _fit_data_parallel(train: Callable[..., History], call: dict[str, Any]) -> History:
-    check_optimizer_matches(checked_model(call["model"]), call["optimizer"])
+    check_optimizer_matches(checked_model(call["model"]).parameters(), call["optimizer"])
     _check_same_arguments(call)
     if call["y"] is None:
         call["x"] = (_SizedBroadcastBatches if isinstance(call["x"], Sized) else _BroadcastBatches)(call["x"])

@@ -17,6 +17,7 @@ from tinygrad_lite.compiler.runtime.executor import Array, Executor
 from tinygrad_lite.compiler.runtime.profile import timed_plan
 from tinygrad_lite.compiler.runtime.threads import get_num_threads
 from tinygrad_lite.compiler.trace.tapes import has_tape
+from tinygrad_lite.errors import RangeError
 from tinygrad_lite.jit.arguments import Call, recognizer
 from tinygrad_lite.jit.guard import Guard
 from tinygrad_lite.jit.trace import Result, Trace
@@ -45,6 +46,7 @@ class Executable:
         self._run = Executor(self.program, [*self._arguments, *self._outputs])
         self._stages: list[Any] = []
         self._large_outputs = [slot for slot in self._outputs if slots[slot].bytes > _SMALL]
+        self._is_small = all(slots[slot].bytes <= _SMALL for slot in (*self._arguments, *self._outputs))
         self._recognizer: Any = _UNMADE
         self._proxy = weakref.proxy(self)  # The recognizer must not keep its owner, and so the arena, alive.
         # The usual result, one small Tensor, is put together without a walk over a tree.
@@ -97,6 +99,8 @@ class Executable:
     def repeat(self, stacks: Sequence[Array]) -> Any:
         """Run for as many rows of the stacks as one native call can, and return the results as stacked arrays."""
         trace, count = self.trace, len(stacks[0])
+        if count == 1 and self._is_small:
+            return self._repeat_once(stacks)
         replaced = {*trace.created, *trace.cleared, *trace.optional}
         if not replaced.isdisjoint(trace.read) or trace.created.keys() & trace.found_empty:
             count = 1  # It leaves a cell in another form than it found it in, so the next row needs another trace.
@@ -109,10 +113,22 @@ class Executable:
         for slot, stack in enumerate(stacks):
             self._run.bind(slot, _laid_out(stack, self.program.slots[slot]))
         outputs = [self._bind_stack(slot, count) for slot in self._outputs]
-        (self._run.repeat_in_parallel if is_independent else self._run.repeat)(count)
+        try:
+            (self._run.repeat_in_parallel if is_independent else self._run.repeat)(count)
+        except RangeError, IndexError:
+            if is_independent or not self._run.completed:
+                raise
+            # The rows before a failed check have had their effect. The next call starts with it, and so raises.
+            outputs = [output[: self._run.completed] for output in outputs]
         self._run.release()
         self._commit()
         return trees.unflatten(trace.structure, outputs)
+
+    def release(self, cell: Cell) -> None:
+        """Let go of the array that a cell held before its latest change."""
+        if (slot := self.trace.read.get(cell)) is not None:
+            self._sources.pop(slot, None)
+            self._run.release([slot])
 
     def plan(self, inputs: Sequence[Value]) -> str:
         """The program's steps, with their times for these inputs."""
@@ -126,6 +142,14 @@ class Executable:
     def stages(self) -> dict[str, str]:
         """The program as text, after each pass."""
         return stage_texts(self.trace.graph, self._streamed)
+
+    def _repeat_once(self, stacks: Sequence[Array]) -> Any:
+        stages = self._stages or self._stage()
+        for slot, stack in enumerate(stacks):
+            stages[slot][...] = stack
+        self._run.once()
+        self._commit()
+        return trees.unflatten(self.trace.structure, [stages[slot][None].copy("K") for slot in self._outputs])
 
     def _stage(self) -> list[Any]:
         """For each small argument and result, by slot, an array that stays bound and is copied to or from."""
@@ -153,9 +177,14 @@ class Executable:
             return False
         if any(tensor.dtype != dtype for tensor, dtype in self._unread.items()):
             return False
-        if not all(_has_type(peek(cell), slots[slot]) for cell, slot in trace.read.items()):
+        changed = [
+            (cell, slot)
+            for cell, slot in trace.read.items()
+            if self._sources.get(slot, _UNMADE) is not peek(cell) or not (is_private(cell) or cell not in trace.updated)
+        ]
+        if not all(_has_type(peek(cell), slots[slot]) for cell, slot in changed):
             return False
-        for cell, slot in trace.read.items():
+        for cell, slot in changed:
             if cell in trace.updated and not self._can_overwrite(cell, slot):
                 store(cell, _copy(peek(cell), slots[slot]), private=True)
             self._bind_cell(cell, slot)

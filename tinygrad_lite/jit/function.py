@@ -1,22 +1,23 @@
 """The compiled function that `tl.jit` returns."""
 
 import functools
+import itertools
 import os
 import sys
 import threading
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
-from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating
+from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, recording
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import TapeOverflow, TraceError
 from tinygrad_lite.jit.arguments import Call, describe_call
-from tinygrad_lite.state import active_tracer
+from tinygrad_lite.state import Cell, active_tracer
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.ir.workload import Workload
@@ -176,24 +177,45 @@ class Repeated(Compiled[..., Any]):
 
     _is_streamed = True
 
-    def repeater(self, *example: NDArray[Any]) -> Callable[[list[NDArray[Any]]], Any]:
-        """A function that takes stacks of such arguments, and natively makes the calls for the first row, or all."""
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # The latest version for each kind of stacks, which is quicker to find than by `describe_call`.
+        self._by_kind: weakref.WeakValueDictionary[Hashable, Executable] = weakref.WeakValueDictionary()
+
+    def repeater(self, stacks: list[NDArray[Any]]) -> Callable[[], Any]:
+        """A function that natively makes the calls for the first rows of the stacks: at least one, and usually all."""
         if self._complaint:
             raise TraceError(self._complaint)
-        executable = self._prepare(example, {})[0]
+        kind = recording.get(), *[(stack.shape[1:], stack.dtype) for stack in stacks]
+        executable = self._by_kind.get(kind)
+        if executable is None or not executable.is_current():
+            executable = self._by_kind[kind] = self._prepare(tuple([stack[0] for stack in stacks]), {})[0]
 
-        def repeat(stacks: list[NDArray[Any]]) -> Any:
+        def repeat() -> Any:
             try:
                 return executable.repeat(stacks)
             except TapeOverflow as overflow:
                 self._grow_tape(overflow, executable.guard)
-            return self.repeater(*example)(stacks)
+            return self.repeater(stacks)()
 
         return repeat
 
+    def forget(self) -> None:
+        self._by_kind.clear()
+        super().forget()
+
+    def release(self, cell: Cell) -> None:
+        """Let go of the array that a cell held before its latest change."""
+        for executable in self._executables():
+            executable.release(cell)
+
+    def reads(self, cell: Cell) -> bool:
+        """Whether any version reads a cell."""
+        return any(cell in executable.trace.read for executable in self._executables())
+
     def forget_opaque(self) -> TraceError | None:
         """Drop the versions that used an opaque value, because other code has run. If there were any, says why."""
-        opaque = [each.guard for versions in self._versions.values() for each in versions if each.guard.opaque]
+        opaque = [each.guard for each in self._executables() if each.guard.opaque]
         if opaque:
             self.forget()
         return TraceError(_complaint(opaque[0])) if opaque else None
@@ -205,7 +227,10 @@ class Repeated(Compiled[..., Any]):
     @property
     def is_parallel(self) -> bool:
         """Whether any version divides a call among threads."""
-        return any(each.program.is_parallel for versions in self._versions.values() for each in versions)
+        return any(each.program.is_parallel for each in self._executables())
+
+    def _executables(self) -> Iterator[Executable]:
+        return itertools.chain.from_iterable(self._versions.values())
 
 
 def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> Workload:

@@ -191,8 +191,10 @@ class _Monitor:
             self._set((*self._observers, observer))
             _monitoring.restart_events()
             # Another thread may run on without starting any function, and must be noticed all the same.
-            for thread, innermost in sys._current_frames().items():
-                for frame, _ in traceback.walk_stack(innermost) if thread != observer.thread else ():
+            others = sys._current_frames()
+            del others[observer.thread]  # This frame would refer to itself, and keep its callers' variables alive.
+            for innermost in others.values():
+                for frame, _ in traceback.walk_stack(innermost):
                     self.follow(frame.f_code)
 
     def follow(self, code: types.CodeType) -> None:

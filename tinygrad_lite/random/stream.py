@@ -45,7 +45,13 @@ def initial_counter(seed: int) -> Value:
 
 def numpy_generator() -> np.random.Generator:
     """A NumPy generator seeded from the stream, for eager work on whole data sets."""
-    return np.random.default_rng(next_bits(()).item())
+    write(counter, position := read(counter) + _GOLDEN_GAMMA)  # `next_bits(())`, in half the time.
+    return np.random.default_rng(mix64(position).item())
+
+
+def numpy_generators(count: int) -> list[np.random.Generator]:
+    """What so many calls of `numpy_generator` would give."""
+    return list(map(np.random.default_rng, next_bits((count,)).tolist()))
 
 
 def next_bits(shape: Shape) -> Value:

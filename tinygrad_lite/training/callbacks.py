@@ -178,6 +178,7 @@ class CallbackList:
                     f"such as EarlyStopping(), not {each!r}."
                 )
         self.stateful = [each for each in self._all if isinstance(each, Callback)]
+        self.is_empty = not self._all
         self.may_change_anything = any(type(each) not in (EarlyStopping, ReduceLROnPlateau) for each in self._all)
         self._per_batch = [each for each in self.stateful if _defines(each, "on_train_batch_end")]
         self._model = model

@@ -2,16 +2,19 @@
 
 import copy
 import functools
+import itertools
 import math
 import zlib
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_lite import random, trees
+from tinygrad_lite import trees
+from tinygrad_lite.random import stream
 from tinygrad_lite.training.frames import Columns, check_column_order, check_columns, check_indexes
 from tinygrad_lite.training.labels import ClassWeights
+from tinygrad_lite.training.stacking import Layout, form_of
 from tinygrad_lite.training.tables import Array, Table
 from tinygrad_lite.training.tiering import REGULAR_SHAPES
 
@@ -60,6 +63,7 @@ class ArrayData:
     """
 
     is_regular: bool | None = True  # Its batches have one shape, but for a short last one.
+    is_lazy = False
 
     def __init__(
         self, x: Any, y: Any = (), weights: Any = (), *, role: str = "", precision: Precision | None = np.float64
@@ -86,14 +90,12 @@ class ArrayData:
     def __len__(self) -> int:
         return len(self.inputs[0]) if self._rows is None else len(self._rows)
 
-    def count_batches(self, batch_size: int) -> int | None:
+    def count_batches(self, batch_size: int) -> int:
         return math.ceil(len(self) / batch_size)
 
     def chunks(self, batch_size: int, shuffle: bool = False) -> Iterator[Chunk]:
         """Every row once. The last batch is short if the rows do not divide evenly."""
-        order = self._rows
-        if shuffle and len(self) > batch_size:
-            order = random.numpy_generator().permutation(len(self) if order is None else order)
+        order = self._shuffled(stream.numpy_generator()) if shuffle and len(self) > batch_size else self._rows
         tables = self.inputs + self.targets + self._weights
         gathered = [table for table in self.inputs if order is not None and table.is_worth_gathering(batch_size)]
         sources = tuple([table if table in gathered else None for table in self.inputs if gathered])
@@ -107,6 +109,20 @@ class ArrayData:
                 leading_shape = max(1, (stop - start) // batch_size), min(batch_size, stop - start)
                 parts = [rows if table in gathered else table.take(rows) for table in tables]
                 yield Chunk([part.reshape(*leading_shape, *part.shape[1:]) for part in parts], self._structure, sources)
+
+    def count_mergeable_epochs(self, batch_size: int) -> int:
+        """How many epochs fit into one chunk, which has batches of one size."""
+        row_bytes = sum(table.row_bytes for table in self.inputs + self.targets + self._weights)
+        return 0 if len(self) % min(batch_size, len(self)) else CHUNK_BYTES // (1 + len(self.inputs[0]) * row_bytes)
+
+    def merged_epochs(self, count: int, batch_size: int, shuffle: bool) -> Chunk:
+        """The batches that so many calls of `chunks` would give, as one chunk."""
+        if shuffle and len(self) > batch_size:
+            order = np.concatenate([self._shuffled(generator) for generator in stream.numpy_generators(count)])
+        else:
+            order = np.tile(np.arange(len(self)) if self._rows is None else self._rows, count)
+        parts = [table.take(order) for table in self.inputs + self.targets + self._weights]
+        return Chunk([part.reshape(-1, min(batch_size, len(self)), *part.shape[1:]) for part in parts], self._structure)
 
     def last(self, count: int) -> Chunk:
         """The last rows, as one batch."""
@@ -152,6 +168,9 @@ class ArrayData:
         chunk = self.last(rows)
         return trees.unflatten(chunk.structure, [stack[0] for stack in chunk.stacks])[0]
 
+    def _shuffled(self, generator: np.random.Generator) -> Array:
+        return generator.permutation(len(self) if self._rows is None else self._rows)
+
     def _set_weights(self, weights: Array | None) -> None:
         x, y, _ = trees.unflatten(self._structure, self.inputs + self.targets + self._weights)
         self._weights = [] if weights is None else [Table(weights, "sample_weight")]
@@ -159,7 +178,11 @@ class ArrayData:
 
 
 class BatchSource:
-    """An iterable of `(x, y)` or `(x, y, weights)` batches, such as a list or a data loader."""
+    """An iterable of `(x, y)` or `(x, y, weights)` batches, such as a list or a data loader.
+
+    If it `is_lazy`, user code runs between batches, which may refill their arrays or look at the model. Each batch is
+    then drawn only when the step before it is done.
+    """
 
     def __init__(self, batches: Iterable[Any], role: str, passes: int, precision: Precision) -> None:
         if hasattr(batches, "shape") or not isinstance(batches, Iterable):
@@ -169,7 +192,9 @@ class BatchSource:
                 "A generator is used up after one epoch. Pass a list, or an object whose __iter__ restarts."
             )
         self.batches, self._role, self._precision = batches, role, precision
+        self.is_lazy = type(batches) not in (list, tuple)
         self.columns: Columns = []
+        self._layouts: dict[Hashable, Layout] = {}
         self._class_weights: ClassWeights | None = None
         self._expected: Columns | None = None
 
@@ -191,8 +216,15 @@ class BatchSource:
 
     def chunks(self, batch_size: int, shuffle: bool = False) -> Iterator[Chunk]:
         """The batches as they come: the source chooses their size and order."""
-        for arrays in self._checked_batches():
-            yield from arrays.weighted(self._class_weights).chunks(len(arrays))
+        number = 0
+        for form, run in self._runs():
+            if (chunk := self._stacked(number, form, run)) is not None:
+                yield chunk
+            else:
+                yield from itertools.starmap(self._checked_chunk, enumerate(run, number))
+            number += len(run)
+        if not number:
+            raise ValueError(f"The source of {self._role}batches is empty. Each pass must start it afresh.")
 
     def check_columns(self, expected: Columns | None) -> None:
         """Refuse frames that are not like those that the model is fitted on, as they arrive."""
@@ -202,7 +234,7 @@ class BatchSource:
         """Only a list is read for this. Another source may be endless, costly or different each time."""
         if not isinstance(self.batches, (list, tuple)):
             return f"a source of {self.count_batches(1) or 'some'} batches"
-        checksum = zlib.crc32("".join(each.fingerprint() for each in self._checked_batches()).encode())
+        checksum = zlib.crc32("".join(self._checked(*each).fingerprint() for each in enumerate(self.batches)).encode())
         return f"{len(self.batches)} batches with checksum {checksum:08x}"
 
     def weighted(self, class_weights: ClassWeights | None) -> BatchSource:
@@ -211,18 +243,38 @@ class BatchSource:
         self._class_weights = class_weights
         return self
 
-    def _checked_batches(self) -> Iterator[ArrayData]:
-        number = -1
-        for number, batch in enumerate(self.batches):
-            if not isinstance(batch, (tuple, list)) or len(batch) not in (2, 3):
-                raise TypeError(f"Without y, {self._role}x must yield (x, y) batches, but item {number} is not one.")
-            arrays = ArrayData(*batch, role=f"{self._role}batch {number}'s ", precision=self._precision)
-            self.columns = self.columns or arrays.columns
-            arrays.check_columns(self.columns)
-            arrays.check_columns(self._expected)
-            yield arrays
-        if number < 0:
-            raise ValueError(f"The source of {self._role}batches is empty. Each pass must start it afresh.")
+    def _runs(self) -> Iterator[tuple[Hashable, Sequence[Any]]]:
+        """Consecutive batches of one form, as many as make a chunk."""
+        if self.is_lazy:
+            for batch in self.batches:
+                yield form_of(batch), (batch,)
+            return
+        for form, (first, *rest) in itertools.groupby(self.batches, form_of):
+            size = CHUNK_BYTES if form is None else sum(leaf.nbytes for leaf in trees.flatten(first)[0])
+            for run in itertools.batched([first, *rest], max(1, CHUNK_BYTES // (1 + size)), strict=False):
+                yield form, run
+
+    def _stacked(self, number: int, form: Hashable, run: Sequence[Any]) -> Chunk | None:
+        """The batches as one chunk. None if they have to be checked in full, which also says what is wrong."""
+        if form is None or self._class_weights is not None:
+            return None
+        if (layout := self._layouts.get(form)) is None:
+            first = self._checked_chunk(number, run[0])
+            layout = self._layouts[form] = Layout(first.structure, first.stacks)
+        return None if (stacks := layout.stack(run, self._precision)) is None else Chunk(stacks, layout.structure)
+
+    def _checked_chunk(self, number: int, batch: Any) -> Chunk:
+        arrays = self._checked(number, batch)
+        return next(arrays.weighted(self._class_weights).chunks(len(arrays)))
+
+    def _checked(self, number: int, batch: Any) -> ArrayData:
+        if not isinstance(batch, (tuple, list)) or len(batch) not in (2, 3):
+            raise TypeError(f"Without y, {self._role}x must yield (x, y) batches, but item {number} is not one.")
+        arrays = ArrayData(*batch, role=f"{self._role}batch {number}'s ", precision=self._precision)
+        self.columns = self.columns or arrays.columns
+        arrays.check_columns(self.columns)
+        arrays.check_columns(self._expected)
+        return arrays
 
 
 type Data = ArrayData | BatchSource

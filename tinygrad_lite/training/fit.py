@@ -13,14 +13,14 @@ from tinygrad_lite.training.checkpoint import Checkpoint, CheckpointFile, RunSta
 from tinygrad_lite.training.data import ArrayData, Data, as_data
 from tinygrad_lite.training.files import FilePath
 from tinygrad_lite.training.history import History
-from tinygrad_lite.training.inference import Evaluator, checked_model, output_rank, precision_of
+from tinygrad_lite.training.inference import Evaluator, cached_evaluator, checked_model, output_rank, precision_of
 from tinygrad_lite.training.labels import ClassWeight, ClassWeights
 from tinygrad_lite.training.loop import Loop
 from tinygrad_lite.training.metrics import Metrics, named_metrics
 from tinygrad_lite.training.objective import BINARY, Loss, Objective
 from tinygrad_lite.training.passes import checked_count
 from tinygrad_lite.training.split import splitting
-from tinygrad_lite.training.trainer import Trainer
+from tinygrad_lite.training.trainer import cached_trainer
 from tinygrad_lite.training.validation import as_validation, check_alike
 
 
@@ -60,40 +60,48 @@ def fit(
         compile: None compiles if it can and otherwise says why not, True insists, and False runs eagerly.
     """
     model, epochs = checked_model(model), checked_count(epochs, "epochs", least=0)
-    objective, named = Objective(loss), named_metrics(metrics)
-    trainer = Trainer(model, optimizer, objective, named, compile)
-    precision = precision_of(model.modules())
-    data = as_data(x, y, sample_weight, passes=epochs, precision=precision)
-    validation = as_validation(validation_data, validation_split, epochs, precision)
-    check_alike(data, validation, objective)
-    objective.expect(data, validation)
-    rows, class_weights = _batch_size(batch_size, data, optimizer), _class_weights(class_weight, model, objective)
-    if resume and checkpoint is None:
-        raise ValueError("resume=True needs checkpoint=path.")
-
-    prefixes = ["", "val_"] if validation is not None or validation_split else [""]
-    names = [prefix + name for prefix in prefixes for name in ("loss", *named)]
-    callback_list, file = CallbackList(callbacks, model, optimizer, names), Checkpoint()
-    if checkpoint is not None:
-        setup = {
-            "logs": names,
-            "data": data.fingerprint(),
-            "validation_data": None if validation is None else validation.fingerprint(),
-            "validation_split": float(validation_split),
-            "batch_size": rows,
-            "shuffle": bool(shuffle),
-            "class_weight": _to_json(class_weight),
-        }
-        file = CheckpointFile(checkpoint, resume, model, optimizer, objective.loss, callback_list.stateful, setup)
-    state = file.begin(RunState(History({name: [] for name in names})))
-
+    named = named_metrics(metrics)
     with ExitStack() as stack:
+        # A checkpoint's run starts afresh, as it would in the process that resumes it.
+        settings = batch_size if checkpoint is None else object()
+        trainer = stack.enter_context(cached_trainer(model, optimizer, Objective(loss), named, compile, settings))
+        objective, precision = trainer.objective, precision_of(trainer.inventory.state.modules)
+        data = as_data(x, y, sample_weight, passes=epochs, precision=precision)
+        validation = as_validation(validation_data, validation_split, epochs, precision)
+        check_alike(data, validation, objective)
+        objective.expect(data, validation)
+        rows, class_weights = _batch_size(batch_size, data, optimizer), _class_weights(class_weight, model, objective)
+        if resume and checkpoint is None:
+            raise ValueError("resume=True needs checkpoint=path.")
+
+        prefixes = ["", "val_"] if validation is not None or validation_split else [""]
+        names = [prefix + name for prefix in prefixes for name in ("loss", *named)]
+        callback_list, file = CallbackList(callbacks, model, optimizer, names), Checkpoint()
+        if checkpoint is not None:
+            setup = {
+                "logs": names,
+                "data": data.fingerprint(),
+                "validation_data": None if validation is None else validation.fingerprint(),
+                "validation_split": float(validation_split),
+                "batch_size": rows,
+                "shuffle": bool(shuffle),
+                "class_weight": _to_json(class_weight),
+            }
+            file = CheckpointFile(checkpoint, resume, model, optimizer, objective.loss, callback_list.stateful, setup)
+        state = file.begin(RunState(History({name: [] for name in names})))
+
         stack.callback(file.close)
         stack.enter_context(sharding(state.shards))
         if validation_split:
             data, validation = stack.enter_context(splitting(model, optimizer, data, validation_split, shuffle))
-        evaluator = None if validation is None else Evaluator(model, validation, objective, named, None, epochs, rows)
-        loop = Loop(trainer, data.weighted(class_weights), rows, shuffle, evaluator, callback_list, file)
+        evaluator = None
+        if validation is not None:
+            make = partial(Evaluator, model, objective, named, None, epochs, rows)
+            cached = cached_evaluator(
+                model, "validate", (id(trainer.runner), epochs, rows), make, named, owners=[trainer.runner]
+            )
+            evaluator = stack.enter_context(cached)
+        loop = Loop(trainer, data.weighted(class_weights), rows, shuffle, evaluator, validation, callback_list, file)
         return loop.run(state, epochs, verbose)
 
 

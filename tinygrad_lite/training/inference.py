@@ -1,19 +1,23 @@
 """`predict` and `evaluate`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tinygrad_lite import trees
+from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.checks import require
 from tinygrad_lite.random import stream
 from tinygrad_lite.state import read, write
+from tinygrad_lite.training.cache import borrowed
 from tinygrad_lite.training.data import ArrayData, Chunk, Data, Precision, as_data
+from tinygrad_lite.training.inventory import Inventory
 from tinygrad_lite.training.metrics import Metric, Metrics, MetricTracker, merge_batch_axes, named_metrics
 from tinygrad_lite.training.modes import evaluating
 from tinygrad_lite.training.objective import Loss, Objective, forward, values_of
@@ -54,16 +58,9 @@ def _predictor(
         return outputs
 
     key = batch_size, precision, compile, [(len(table.shape), table.dtype) for table in data.inputs]
-    cache = getattr(model, "_workspace", [])
-    try:
-        old_key, predictor = cache.pop()
-    except IndexError:
-        old_key = None
-    if old_key != key:
-        predictor = InferencePass(model, step, batch_size, compile)
-    predictor.runner.retrace()
-    yield predictor
-    model._workspace = [(key, predictor)]
+    with borrowed(model, "predict", key, lambda: InferencePass(model, step, batch_size, compile)) as predictor:
+        predictor.runner.retrace()
+        yield predictor
 
 
 def _concatenate_results(results: Iterator[tuple[int, Chunk, Any]], rows: int) -> Any:
@@ -93,18 +90,37 @@ def evaluate(
     compile: bool | None = None,
 ) -> dict[str, float]:
     """The loss and the metrics over all rows, in evaluation mode. The other arguments are as in `fit`."""
-    data, objective = as_data(x, y, precision=precision_of(checked_model(model).modules())), Objective(loss)
-    objective.expect(data)
-    return Evaluator(model, data, objective, named_metrics(metrics), batch_size, compile=compile)()
+    objective, named = Objective(loss), named_metrics(metrics)
+    key = objective.key, batch_size, compile, detecting_anomalies.get()
+    make = partial(Evaluator, model, objective, named, batch_size, compile=compile)
+    with cached_evaluator(checked_model(model), "evaluate", key, make, named) as evaluator:
+        data = as_data(x, y, precision=precision_of(evaluator.modules))
+        evaluator.objective.expect(data)
+        return evaluator(data)
+
+
+@contextmanager
+def cached_evaluator(
+    model: Module,
+    purpose: str,
+    key: object,
+    make: Callable[[], Evaluator],
+    metrics: dict[str, Metric],
+    owners: Iterable[object] = (),
+) -> Iterator[Evaluator]:
+    """The model's last evaluator for a purpose if it has an equal key, or else a new one. See `borrowed`."""
+    with borrowed(model, purpose, (key, bool(metrics)), make, owners) as evaluator:
+        evaluator.metrics = metrics
+        evaluator.refresh()
+        yield evaluator
 
 
 class Evaluator:
-    """Evaluates a model on one data set, each time that it is called. It expects about `passes` calls."""
+    """Evaluates a model on the data that it is called with. It expects about `passes` calls."""
 
     def __init__(
         self,
         model: Module,
-        data: Data,
         objective: Objective,
         metrics: dict[str, Metric],
         batch_size: int | None = None,
@@ -118,20 +134,24 @@ class Evaluator:
             prediction = forward(model, x)
             return objective.report(objective(prediction, y, ()), prediction, y, with_prediction)
 
-        self._model, self._data, self._objective, self._metrics = model, data, objective, metrics
+        self._model, self.objective, self.metrics = model, objective, metrics
         self._pass = InferencePass(model, step, batch_size, compile, passes, safe_rows)
-        self._modules, self.runner = model.modules(), self._pass.runner
+        self._inventory, self.runner = Inventory(model), self._pass.runner
+
+    @property
+    def modules(self) -> list[Module]:
+        return self._inventory.state.modules
 
     def refresh(self) -> None:
         """Find the modules again and drop stale traces, because user code may have changed the model."""
-        self._modules = self._model.modules()
+        self._inventory.refresh()
         self.runner.retrace()
 
-    def __call__(self, avoids_blas: bool = False) -> dict[str, float]:
-        tracker = MetricTracker(self._objective, self._metrics)
-        self._data.check_columns(self._model.fitted_columns)
-        with evaluating(self._modules):
-            for _, chunk, report in self._pass.run(self._data, avoids_blas=avoids_blas):
+    def __call__(self, data: Data, avoids_blas: bool = False) -> dict[str, float]:
+        tracker = MetricTracker(self.objective, self.metrics)
+        data.check_columns(self._model.fitted_columns)
+        with evaluating(self.modules):
+            for _, chunk, report in self._pass.run(data, avoids_blas=avoids_blas):
                 tracker.add(chunk, report)
         return tracker.results()
 

@@ -1,16 +1,20 @@
 """The training loop over epochs."""
 
+import time
 from contextlib import closing
 from dataclasses import dataclass
 
 from tinygrad_lite.training.callbacks import CallbackList
 from tinygrad_lite.training.checkpoint import Checkpoint, RunState
-from tinygrad_lite.training.data import Data
+from tinygrad_lite.training.data import ArrayData, Data
 from tinygrad_lite.training.history import History
 from tinygrad_lite.training.inference import Evaluator
 from tinygrad_lite.training.progress import Progress, start_progress
-from tinygrad_lite.training.strategy import current_strategy
+from tinygrad_lite.training.strategy import Strategy, current_strategy
 from tinygrad_lite.training.trainer import Trainer
+
+# Short epochs are merged into native calls of about this long.
+_SECONDS = 0.05
 
 
 @dataclass
@@ -22,6 +26,7 @@ class Loop:
     batch_size: int
     shuffle: bool
     evaluator: Evaluator | None
+    validation: Data | None
     callbacks: CallbackList
     checkpoint: Checkpoint
 
@@ -33,8 +38,15 @@ class Loop:
             runner.restore(saved)
         try:
             with closing(start_progress(verbose, history.epochs, epochs, batches)) as progress:
-                while history.epochs < epochs and not state.stopped:
-                    state.stopped = self._run_epoch(history, progress)
+                may_merge, count = self._needs_no_python_between_epochs(), 1
+                while (done := history.epochs) < epochs and not state.stopped:
+                    start = time.perf_counter()
+                    if count > 1:
+                        may_merge = self._run_merged_epochs(count, history, progress)
+                    else:
+                        state.stopped = self._run_epoch(history, progress)
+                    pace = (history.epochs - done) / max(time.perf_counter() - start, 1e-6)
+                    count = min(int(_SECONDS * pace), epochs - history.epochs) if may_merge else 1
                     state.runners = [runner.state() for runner in runners]
                     self.checkpoint.save(state)
         except KeyboardInterrupt:
@@ -58,18 +70,33 @@ class Loop:
         progress.end_epoch(epoch + 1, logs)
         return _synchronize_stop(self.callbacks.end_epoch(epoch, logs))
 
+    def _needs_no_python_between_epochs(self) -> bool:
+        is_alone = type(current_strategy.get()) is Strategy and type(self.checkpoint) is Checkpoint
+        return is_alone and self.evaluator is None and self.callbacks.is_empty
+
+    def _run_merged_epochs(self, most: int, history: History, progress: Progress) -> bool:
+        """False if the epochs have to run one by one, which also shows where training diverges."""
+        if not isinstance(self.data, ArrayData):
+            return False
+        every_log = self.trainer.run_merged_epochs(most, self.data, self.batch_size, self.shuffle)
+        for logs in every_log:
+            history.record(logs)
+            progress.advance(self.data.count_batches(self.batch_size), logs["loss"])
+            progress.end_epoch(history.epochs, logs)
+        return bool(every_log)
+
     def _end_batch(self, batch: int, logs: dict[str, float]) -> bool:
         stops = _synchronize_stop(self.callbacks.end_batch(batch, logs))
         self.trainer.runner.retrace(at_each_batch=True)
         return stops
 
     def _validate(self) -> dict[str, float]:
-        if self.evaluator is None:
+        if self.evaluator is None or self.validation is None:
             return {}
         if self.callbacks.may_change_anything:
             self.evaluator.refresh()
         self.evaluator.runner.compiles &= self.trainer.runner.compiles
-        scores = self.evaluator(avoids_blas=self.trainer.runner.is_parallel)
+        scores = self.evaluator(self.validation, avoids_blas=self.trainer.runner.is_parallel)
         return {f"val_{name}": value for name, value in scores.items()}
 
     def _finish(self, history: History) -> None:

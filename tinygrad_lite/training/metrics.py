@@ -1,5 +1,6 @@
 """The loss and the metrics over a whole pass. None of them depends on how the rows were cut into batches."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -61,15 +62,20 @@ class MetricTracker:
         return float(self._loss.value / max(self._count, 1))
 
     def add(self, chunk: Chunk, report: dict[str, Any]) -> None:
-        counts = report.get("count")
-        self._loss.add(report["loss"].astype(np.float64) * (chunk.batch_size if counts is None else counts))
-        self._count += chunk.batches * chunk.batch_size if counts is None else int(counts.sum())
+        means, counts, (batches, rows) = report["loss"], report.get("count"), chunk.stacks[0].shape[:2]
+        if batches == 1:  # For a source of batches, on which Python's floats are ten times as quick.
+            count = rows if counts is None else counts.item()
+            self._loss.value += means.item() * count
+        else:
+            count = batches * rows if counts is None else int(counts.sum())
+            self._loss.add(means.astype(np.float64) * (rows if counts is None else counts))
+        self._count += count
         if self._metrics:
             pair = chunk.targets, report.get("sigmoid", report.get("prediction"))
             target, prediction = trees.map_leaves(merge_batch_axes, pair)
             for metric in self._metrics.values():
                 metric.add(target, prediction, "sigmoid" in report)
-        self.batches += chunk.batches
+        self.batches += batches
 
     def results(self) -> dict[str, float]:
         return {"loss": self.loss} | {name: _number(name, metric.result()) for name, metric in self._metrics.items()}
@@ -78,6 +84,19 @@ class MetricTracker:
         """The results so far, without custom metrics, which would go through all earlier rows at each step."""
         totals = {name: metric for name, metric in self._metrics.items() if not isinstance(metric, _CustomMetric)}
         return {"loss": self.loss} | {name: metric.result() for name, metric in totals.items()}
+
+
+def results_by_epoch(
+    objective: Objective, metrics: dict[str, Metric], chunk: Chunk, report: dict[str, Any], epochs: int
+) -> list[dict[str, float]]:
+    """The results of each of several epochs, whose batches make up the chunk."""
+    results, length = [], chunk.batches // epochs
+    for start in range(0, chunk.batches, length):
+        tracker = MetricTracker(objective, metrics)
+        part = trees.map_leaves(operator.itemgetter(slice(start, start + length)), report)
+        tracker.add(chunk.slice_batches(start, start + length), part)
+        results.append(tracker.results())
+    return results
 
 
 def _number(name: str, result: Any) -> float:

@@ -3,7 +3,8 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from tinygrad_lite.autograd.tensor import Tensor, as_tensor, logits_of
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Value
-from tinygrad_lite.state import read
+from tinygrad_lite.state import Cell, peek, read
 from tinygrad_lite.training.data import ArrayData, Data
-from tinygrad_lite.training.ranges import TargetRange
+from tinygrad_lite.training.ranges import TargetCheck, TargetRange
 
 type Loss = Callable[..., Any]
 BINARY = (losses.binary_cross_entropy, losses.binary_cross_entropy_with_logits)
 CATEGORICAL = (losses.cross_entropy, losses.kl_divergence)
+_cached_signature = functools.cache(inspect.signature)
 
 
 def forward(model: Callable[..., Any], x: Any) -> Any:
@@ -46,19 +48,30 @@ class Objective:
         self.ignored_label = settings.get("ignore_index", losses.IGNORED) if is_labelled else None
         self.is_built_in = getattr(self.function, "__module__", None) == losses.__name__
         self._supports_unreduced = settings.get("reduction", "mean") == "mean" and _has_argument(self.loss, "reduction")
-        self._target_ranges: tuple[TargetRange, ...] = ()
+        # In a cell, which guards pass over, so that new targets need no new trace unless they fail the check.
+        self._check_targets, self._refusals = Cell(TargetCheck(is_labelled)), 0
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for objectives that can share a compiled step, while both live."""
+        identity = self.loss if isinstance(self.loss, types.MethodType) else id(self.loss)
+        return identity, self.ignored_label, self._supports_unreduced
 
     def expect(self, *data: Data | None) -> None:
         """Have the first batch raise if any row of these data sets has a target that the loss would refuse."""
         if self.function in (*BINARY, *CATEGORICAL):
             tables = [each.targets[0] for each in data if isinstance(each, ArrayData) and len(each.targets) == 1]
-            self._target_ranges = tuple(TargetRange(table, self.ignored_label) for table in tables)
+            check = peek(self._check_targets)
+            check.ranges = [TargetRange(table, self.ignored_label) for table in tables]
+            if not check.passes_as_before():
+                self._refusals += 1  # Guards see this, so the step is traced again and makes the check itself.
 
     def __call__(self, prediction: Any, target: Any, weights: Tensor | tuple[()]) -> Tensor:
         """The batch's loss: the mean over rows, each times its weight or its labels' if there are weights."""
         if self.is_built_in and isinstance(prediction, (tuple, list, dict)):
             return functools.reduce(operator.add, [self(*pair, weights) for pair in _pair_outputs(prediction, target)])
-        self._check_targets(prediction)
+        if self.function in (*BINARY, *CATEGORICAL):
+            peek(self._check_targets)(getattr(prediction, "shape", ()))
         is_weighted = isinstance(weights, Tensor)
         options = {"reduction": "none"} if is_weighted and self._supports_unreduced else {}
         loss = self.loss(prediction, target, **options)
@@ -93,13 +106,6 @@ class Objective:
             report["sigmoid" if is_sigmoid else "prediction"] = prediction
         return values_of(report)  # type: ignore[no-any-return]
 
-    def _check_targets(self, prediction: Any) -> None:
-        for target_range in self._target_ranges:
-            if self.function is not losses.cross_entropy:
-                target_range.check_probabilities()
-            elif prediction.ndim > 1 and prediction.shape[-1] > 1:  # Otherwise the loss gives a better error.
-                target_range.check_classes(prediction.shape)
-
 
 def _pair_outputs(outputs: Any, targets: Any) -> list[tuple[Any, Any]]:
     """Each of a model's several outputs with its target."""
@@ -118,7 +124,9 @@ def _loss_by_name(name: str) -> Loss:
 
 
 def _has_argument(function: Callable[..., Any], name: str) -> bool:
-    return name in inspect.signature(getattr(function, "forward", function)).parameters
+    is_built_in = type(function) is types.FunctionType and function.__module__ == losses.__name__
+    signature = _cached_signature if is_built_in else inspect.signature
+    return name in signature(getattr(function, "forward", function)).parameters
 
 
 def _check_rows(loss: Tensor, prediction: Any, is_weighted: bool) -> None:

@@ -58,7 +58,8 @@ class InferencePass:
         """Each chunk, with what `Runner.run` needs to know of it, and how many of its rows the one before had."""
         if not isinstance(data, ArrayData):
             for chunk in data.chunks(1):
-                self.runner.retrace(at_each_batch=True)
+                if data.is_lazy:
+                    self.runner.retrace(at_each_batch=True)
                 yield chunk, avoids_blas and self._passes > 1 and data.is_regular, 0, 0
             return
         size, row_bytes = self._tune_batch_size(data)

@@ -60,6 +60,32 @@ class TargetRange:
             )
 
 
+class TargetCheck:
+    """Checks the `ranges` of a call's data against predictions, and remembers the shapes of those for later calls."""
+
+    def __init__(self, takes_labels: bool) -> None:
+        self.ranges: list[TargetRange] = []
+        self._takes_labels = takes_labels
+        self._shapes: dict[Shape, Shape] = {}
+
+    def __call__(self, prediction: Shape) -> None:
+        self._shapes[len(prediction), *prediction[-1:]] = prediction
+        for target_range in self.ranges:
+            if not self._takes_labels:
+                target_range.check_probabilities()
+            elif len(prediction) > 1 and prediction[-1] > 1:  # Otherwise the loss gives a better error.
+                target_range.check_classes(prediction)
+
+    def passes_as_before(self) -> bool:
+        """Whether the ranges suit every prediction so far."""
+        try:
+            for shape in list(self._shapes.values()):
+                self(shape)
+        except RangeError, ShapeError:
+            return False
+        return True
+
+
 def _extreme_entries(block: Array, start: int, ignored: int | None) -> Iterator[Entry]:
     flat = block.ravel()
     places = np.arange(flat.size) if ignored is None else np.flatnonzero(flat != ignored)

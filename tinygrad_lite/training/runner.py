@@ -1,5 +1,6 @@
 """Runs a step on each batch of a chunk: in one native call if it can, else eagerly."""
 
+import functools
 import operator
 import time
 from collections.abc import Callable, Iterator
@@ -11,9 +12,10 @@ from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.autograd.tensor import as_tensor
 from tinygrad_lite.jit.function import Repeated, workload_of
-from tinygrad_lite.state import active_tracer
+from tinygrad_lite.state import Cell, active_tracer, peek, store
 from tinygrad_lite.training.data import Chunk
 from tinygrad_lite.training.strategy import Strategy
+from tinygrad_lite.training.tables import Gatherer
 from tinygrad_lite.training.tiering import Demand, Tiering
 
 if TYPE_CHECKING:
@@ -43,6 +45,7 @@ class Runner:
         self._step, self._must_compile, self._on_fallback = step, compile is True, on_fallback
         self._least_seconds, self._strategy = least_seconds, strategy
         self._functions: dict[tuple[Any, ...], Repeated] = {}
+        self._gatherers: dict[int, Gatherer] = {}
         self._batches_per_call = 1
 
     def run(self, chunk: Chunk, is_regular: bool | None = False, expected: int = 0) -> Iterator[tuple[Chunk, Any]]:
@@ -55,17 +58,22 @@ class Runner:
         # Native code would hide the step from an enclosing trace, and from anomaly detection.
         may_compile = self.compiles and active_tracer.get() is None and not detecting_anomalies.get()
         is_native = may_compile and (self._must_compile or self._is_time_to_compile(chunk, is_regular, expected))
+        if chunk.batches == 1:
+            yield chunk, self._run_natively(chunk) if is_native else self._run_eagerly(chunk)
+            return
         while done < chunk.batches:
             rest, is_native = chunk.slice_batches(done, done + self._batches_per_call), is_native and self.compiles
+            start = time.perf_counter()
             results = self._run_natively(rest) if is_native else self._run_eagerly(rest)
-            count = len(trees.flatten(results)[0][0])
-            yield chunk.slice_batches(done, done + count), results
-            done += count
+            leaves = trees.flatten(results)[0]
+            self._tune_batches_per_call(leaves, time.perf_counter() - start)
+            yield chunk.slice_batches(done, done + len(leaves[0])), results
+            done += len(leaves[0])
 
     def workload(self, chunk: Chunk) -> Workload | None:
         """How large the step is for such batches, or None if it cannot be traced."""
         try:
-            return workload_of(_on_leaves(self._step, chunk), *[stack[0] for stack in chunk.stacks])
+            return workload_of(_on_leaves(self._step, chunk, _gatherers(chunk)), *[stack[0] for stack in chunk.stacks])
         except Exception:  # Running it will raise the error, if it is the user's.
             return None
 
@@ -100,6 +108,17 @@ class Runner:
             if (reason := function.forget_opaque()) and at_each_batch and self.compiles and not self._must_compile:
                 self._fall_back(reason)
 
+    def reads(self, cell: Cell) -> bool:
+        """Whether the step, as far as it has been compiled, reads a cell."""
+        return any(function.reads(cell) for function in self._functions.values())
+
+    def release_data(self) -> None:
+        """Let go of the arrays that the step gathers rows from."""
+        for gatherer in self._gatherers.values():
+            store(gatherer.whole, np.empty(0, gatherer.whole.dtype))
+            for function in self._functions.values():
+                function.release(gatherer.whole)
+
     def _is_time_to_compile(self, chunk: Chunk, is_regular: bool | None, expected: int) -> bool:
         if (shape := _shape_of(chunk)) in (tiering := self.tiering).compiled:
             return True
@@ -116,25 +135,31 @@ class Runner:
         return compiles
 
     def _run_natively(self, chunk: Chunk) -> Any:
-        if (key := chunk[1:]) not in self._functions:
-            if any(chunk.sources):  # Code that gathers rows keeps its data alive, so only the latest is kept.
-                self._functions = {old: function for old, function in self._functions.items() if not any(old[1])}
-            self._functions[key] = Repeated(_on_leaves(self._step, chunk))
         try:
-            repeat = self._functions[key].repeater(*[stack[0] for stack in chunk.stacks])
+            repeat = self._function_for(chunk).repeater(chunk.stacks)
         except Exception as error:
             if self._must_compile:
                 raise
             reason = error
         else:
-            start = time.perf_counter()
-            results = repeat(chunk.stacks)
-            self._tune_batches_per_call(trees.flatten(results)[0], time.perf_counter() - start)
-            return results
+            return repeat()
         # If the fault is the user's and not the compiler's, this raises it, with a traceback that makes sense.
         results = self._run_eagerly(chunk)
         self._fall_back(reason)
         return results
+
+    def _function_for(self, chunk: Chunk) -> Repeated:
+        key = chunk.structure, *[table and (table.shape, table.array.dtype) for table in chunk.sources]
+        if key not in self._functions:
+            gatherers = _gatherers(chunk)
+            if gatherers:  # Such code is for data of one length, which may never come again. Only the latest is kept.
+                self._functions = {old: function for old, function in self._functions.items() if len(old) == 1}
+                self._gatherers = gatherers
+            self._functions[key] = Repeated(_on_leaves(self._step, chunk, gatherers))
+        for place, table in enumerate(chunk.sources):
+            if table is not None and peek(whole := self._gatherers[place].whole) is not table.array:
+                store(whole, table.array)
+        return self._functions[key]
 
     def _fall_back(self, reason: Exception) -> None:
         self.compiles = False
@@ -143,7 +168,7 @@ class Runner:
 
     def _run_eagerly(self, chunk: Chunk) -> Any:
         with np.errstate(over="ignore", invalid="ignore"):  # As in native code; `fit` itself reports divergence.
-            results = _on_leaves(self._step, chunk)(*[stack[0] for stack in chunk.stacks])
+            results = _on_leaves(self._step, chunk, _gatherers(chunk))(*[stack[0] for stack in chunk.stacks])
         return trees.map_leaves(lambda result: np.asarray(result)[None], results)
 
     def _tune_batches_per_call(self, results: list[Any], seconds: float) -> None:
@@ -152,11 +177,18 @@ class Runner:
 
 
 def _shape_of(chunk: Chunk) -> str:
-    return str([stack.shape[1:] for stack in chunk.stacks])
+    return _as_text(*[stack.shape[1:] for stack in chunk.stacks])
 
 
-def _on_leaves(step: Callable[..., Any], chunk: Chunk) -> Callable[..., Any]:
-    structure = chunk.structure
-    readers = [as_tensor if table is None else table.gatherer() for table in chunk.sources]
-    readers += [as_tensor] * (len(chunk.stacks) - len(readers))
+@functools.lru_cache
+def _as_text(*shapes: tuple[int, ...]) -> str:
+    return str(list(shapes))
+
+
+def _gatherers(chunk: Chunk) -> dict[int, Gatherer]:
+    return {place: Gatherer(table) for place, table in enumerate(chunk.sources) if table is not None}
+
+
+def _on_leaves(step: Callable[..., Any], chunk: Chunk, gatherers: dict[int, Gatherer]) -> Callable[..., Any]:
+    structure, readers = chunk.structure, [gatherers.get(place, as_tensor) for place in range(len(chunk.stacks))]
     return lambda *leaves: step(*trees.unflatten(structure, map(operator.call, readers, leaves)))

@@ -52,7 +52,8 @@ def split_of(model: Module) -> Split | None:
 
 
 def keep_split(model: Module, split: Split | None) -> None:
-    vars(model)["_split"] = split
+    if vars(model).get("_split") != split:  # An equal one would still make the guards of compiled steps fail.
+        vars(model)["_split"] = split
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -66,10 +66,10 @@ class Table:
         is_large = array.nbytes >= _LARGE_TABLE and batch_size * self.row_bytes >= _LARGE_BATCH
         return is_plain and is_large and array.dtype.char not in "eg"
 
-    def gatherer(self) -> Callable[[Any], Tensor]:
-        """`take` as a gather op, which compiled code runs on the data in place."""
-        whole, dtype = wrap(self._parts[0]), self.dtype
-        return lambda rows: as_tensor(whole[rows], dtype)
+    @property
+    def array(self) -> Array:
+        """The data as it was given, unless it is a frame."""
+        return self._parts[0]
 
     def blocks(self) -> Iterator[tuple[int, Array]]:
         """All rows, a few at a time, each block with the number of its first row."""
@@ -81,18 +81,29 @@ class Table:
         for number, part in enumerate(self._parts):
             step = max(1, _CHECKED_AT_ONCE // max(1, math.prod(part.shape[1:])))
             for start in range(0, len(part) if part.dtype.kind == "f" else 0, step):
-                if not _is_finite(block := part[start : start + step], precision):
+                if not is_finite(block := part[start : start + step], precision):
                     row, *rest = map(int, np.argwhere(~(abs(block) <= np.finfo(precision).max))[0])
                     column = repr(self.columns[number]) if self.columns else ", ".join(map(str, rest))
                     place = f"in row {start + row}{column and ', column '}{column}"
                     raise ValueError(f"{self.name} has {_describe_nonfinite(block[row, *rest], place, precision)}")
 
 
-def _is_finite(block: Array, precision: type[np.floating]) -> bool:
-    if block.itemsize <= np.dtype(precision).itemsize:
-        return bool(np.isfinite(block).all())
+class Gatherer:
+    """`Table.take` as a gather op, which compiled code runs on the data in place. Like data may replace `whole`."""
+
+    def __init__(self, table: Table) -> None:
+        self.whole, self._dtype = wrap(table.array), table.dtype
+
+    def __call__(self, rows: Any) -> Tensor:
+        return as_tensor(self.whole[rows], self._dtype)
+
+
+def is_finite(block: Array, precision: type[np.floating]) -> bool:
+    """Whether all floats are finite in a precision. On a batch, `all`, `min` and `max` would take thrice as long."""
+    if block.itemsize <= 4 or (block.itemsize == 8 and precision is np.float64):
+        return bool(np.count_nonzero(np.isfinite(block)) == block.size)
     limit = np.finfo(precision).max
-    return bool(-limit <= block.min(initial=0) and block.max(initial=0) <= limit)
+    return not block.size or bool(-limit <= block.flat[block.argmin()] and block.flat[block.argmax()] <= limit)
 
 
 def _describe_nonfinite(value: np.floating, place: str, precision: type[np.floating]) -> str:

@@ -3,19 +3,25 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
-from tinygrad_lite.autograd.modes import recording, set_mode
+from tinygrad_lite.autograd.modes import detecting_anomalies, recording, set_mode
+from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import DivergenceError, RangeError, user_line
 from tinygrad_lite.nn.module import Module, in_mode
 from tinygrad_lite.optim.base import Optimizer
-from tinygrad_lite.training.data import BatchSource, Chunk, Data
+from tinygrad_lite.random import stream
+from tinygrad_lite.training.cache import alias_of, borrowed
+from tinygrad_lite.training.data import ArrayData, BatchSource, Chunk, Data
 from tinygrad_lite.training.frames import check_column_order
-from tinygrad_lite.training.metrics import Metric, MetricTracker
+from tinygrad_lite.training.inventory import Inventory
+from tinygrad_lite.training.metrics import Metric, MetricTracker, concatenated, results_by_epoch
 from tinygrad_lite.training.objective import Objective
 from tinygrad_lite.training.progress import Progress
 from tinygrad_lite.training.runner import Runner
-from tinygrad_lite.training.snapshot import Snapshot, TrainingState
+from tinygrad_lite.training.snapshot import Snapshot
 from tinygrad_lite.training.strategy import current_strategy
 
 # Gets the number of a batch and the logs so far, and returns whether the epoch is to end there.
@@ -33,8 +39,8 @@ class Trainer:
         metrics: dict[str, Metric],
         compile: bool | None,
     ) -> None:
-        check_optimizer_matches(model, optimizer)
-        with_prediction, parameters = bool(metrics), model.parameters()
+        self.inventory = Inventory(model, optimizer)
+        with_prediction, parameters = bool(metrics), self.inventory.parameters
 
         def clear_gradients() -> None:
             for parameter in parameters:
@@ -50,15 +56,21 @@ class Trainer:
             clear_gradients()  # Gradients that do not outlive the step never have to be stored.
             return report
 
-        self._model, self._optimizer, self._objective, self._metrics = model, optimizer, objective, metrics
-        self._parameters, self._clear_gradients = parameters, clear_gradients
-        self._state = TrainingState(model, optimizer)
-        self.runner = Runner(step, compile, _warn_of_fallback, strategy=current_strategy.get)
+        self._model, self._optimizer, self.objective, self._metrics = model, optimizer, objective, metrics
+        self._clear_gradients = clear_gradients
+        self._new_runner = partial(Runner, step, compile, _warn_of_fallback, strategy=current_strategy.get)
+        self.runner = self._new_runner()
+
+    def restart(self, metrics: dict[str, Metric]) -> None:
+        """Prepare for another call of `fit`. What kept the step from compiling may have been mended since."""
+        self._metrics = metrics
+        if not self.runner.compiles or self.runner.tiering.is_full:
+            self.runner = self._new_runner()
+        self.refresh()
 
     def refresh(self) -> None:
         """Find the parameters again and drop stale traces, because user code may have changed the model."""
-        self._parameters[:] = self._model.parameters()
-        self._state = TrainingState(self._model, self._optimizer)
+        self.inventory.refresh()
         self.runner.retrace()
 
     def run_epoch(
@@ -71,10 +83,12 @@ class Trainer:
         after_batch: AfterBatch | None = None,
     ) -> dict[str, float]:
         """Train for one epoch. Return the loss and the metrics, with each row scored at the step that used it."""
-        snapshot, tracker = Snapshot(self._state), MetricTracker(self._objective, self._metrics)
+        snapshot, tracker = Snapshot(self.inventory.state), MetricTracker(self.objective, self._metrics)
         earlier_columns = self._model.fitted_columns
+        if after_batch and isinstance(data, BatchSource):
+            data.is_lazy = True  # The callback may change the batches to come.
         try:
-            with set_mode(recording, True), in_mode(self._state.modules, training=True):
+            with self._training():
                 chunks = self._chunks(data, batch_size, shuffle)
                 chunks = _one_by_one(chunks, tracker, after_batch) if after_batch else chunks
                 self._take_steps(chunks, data.is_regular, tracker, progress)
@@ -90,13 +104,45 @@ class Trainer:
             self._diverge(epoch, "a weight", snapshot)
         return tracker.results()
 
+    def run_merged_epochs(self, most: int, data: ArrayData, batch_size: int, shuffle: bool) -> list[dict[str, float]]:
+        """Train for up to `most` epochs as one chunk, and return the logs that `run_epoch` would have.
+
+        If they cannot be merged, or anything goes wrong, nothing has changed and there are no logs.
+        """
+        count, rows = min(most, data.count_mergeable_epochs(batch_size)), min(batch_size, len(data))
+        # Each shuffle draws from the random stream where the steps before it have left off.
+        takes_turns = shuffle and len(data) > rows and self.runner.reads(stream.counter)
+        has_user_metric = any(map(callable, self._metrics.values()))
+        if count < 2 or takes_turns or has_user_metric or not self.runner.is_compiled_for(data.last(rows)):
+            return []
+        snapshot, logs = Snapshot(self.inventory.state), []
+        try:
+            chunk = data.merged_epochs(count, batch_size, shuffle)
+            with self._training():
+                report = concatenated([report for _, report in self.runner.run(chunk)])
+            logs = results_by_epoch(self.objective, self._metrics, chunk, report, count)
+        except RangeError, IndexError:
+            pass
+        except BaseException as error:
+            self._recover(error, snapshot, count, data)
+            raise
+        if logs and all(math.isfinite(each["loss"]) for each in logs) and snapshot.is_still_finite():
+            return logs
+        snapshot.restore()
+        return []
+
+    @contextmanager
+    def _training(self) -> Iterator[None]:
+        with set_mode(recording, True), in_mode(self.inventory.state.modules, training=True):
+            yield
+
     def _chunks(self, data: Data, batch_size: int, shuffle: bool) -> Iterator[Chunk]:
         for chunk in data.chunks(batch_size, shuffle):
             # A source shows its columns with its first batch. Noting them after a step would cost a second trace.
             if self._model.fitted_columns != data.columns:
                 check_column_order(data.columns, self._model.fitted_columns)
                 self._model.fitted_columns = data.columns
-            if isinstance(data, BatchSource):
+            if data.is_lazy:
                 self.runner.retrace(at_each_batch=True)
             yield chunk
 
@@ -129,6 +175,27 @@ class Trainer:
         )
 
 
+@contextmanager
+def cached_trainer(
+    model: Module,
+    optimizer: Optimizer,
+    objective: Objective,
+    metrics: dict[str, Metric],
+    compile: bool | None,
+    settings: object,
+) -> Iterator[Trainer]:
+    """The trainer of the model's last `fit` if that had the same step and equal `settings`, or else a new one."""
+    _check_is_optimizer(optimizer)
+    owners = optimizer, current_strategy.get()
+    key = *map(id, owners), type(optimizer), objective.key, bool(metrics), compile, detecting_anomalies.get(), settings
+    make = lambda: Trainer(model, alias_of(optimizer), objective, metrics, compile)  # noqa: E731
+    with borrowed(model, "fit", key, make, owners) as trainer:
+        trainer.restart(metrics)
+        check_optimizer_matches(trainer.inventory.parameters, optimizer)
+        yield trainer
+        trainer.runner.release_data()
+
+
 def _one_by_one(chunks: Iterator[Chunk], tracker: MetricTracker, after_batch: AfterBatch) -> Iterator[Chunk]:
     """Each batch as a chunk of its own. By the time that the next is asked for, the tracker has its report."""
     for chunk in chunks:
@@ -138,11 +205,14 @@ def _one_by_one(chunks: Iterator[Chunk], tracker: MetricTracker, after_batch: Af
                 return
 
 
-def check_optimizer_matches(model: Module, optimizer: Optimizer) -> None:
+def _check_is_optimizer(optimizer: Optimizer) -> None:
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"optimizer must be one such as optim.Adam(model.parameters()), not {optimizer!r}.")
-    shared = set(model.parameters()) & set(optimizer.parameters)
-    if not shared:
+
+
+def check_optimizer_matches(parameters: list[Tensor], optimizer: Optimizer) -> None:
+    _check_is_optimizer(optimizer)
+    if set(parameters).isdisjoint(optimizer.parameters):
         raise ValueError("The optimizer holds none of this model's parameters. Make it from model.parameters().")
     if not any(parameter.requires_grad for parameter in optimizer.parameters):
         raise ValueError("All of the optimizer's parameters are frozen. Call unfreeze() on the layers to train.")

@@ -3,7 +3,7 @@
 import ctypes
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ class Executor:
                 self.bound[None][offset : offset + buffer.bytes] = 0
         # An error or Ctrl-C can leave the command buffer in the middle of a run. It is then reset.
         self._is_clean = False
+        self.completed = 0  # The repetitions that the latest `repeat` has finished, which an error cuts short.
 
     def bind(self, slot: int | None, array: Array) -> None:
         """Use an array, which must have the slot's dtype and layout, until another is bound."""
@@ -63,6 +64,7 @@ class Executor:
 
     def repeat(self, count: int) -> None:
         """Run the program on each of the first `count` arrays of the stacks."""
+        self.completed = 0
         self._begin(needs_workers=self.program.is_parallel)
         if count > 1 and self._commands.upcoming:
             self._shift_prefetches(1)
@@ -84,7 +86,12 @@ class Executor:
             words[self._commands.repetitions] = steps = min(count, tuner.steps)
             words[POOL] = threads.NO_POOL if tuner.phase.is_serial else threads.POOL
             start = time.perf_counter()
-            self._finish()
+            try:
+                self._finish()
+            except Exception:
+                self.completed += steps - words[self._commands.repetitions]
+                raise
+            self.completed += steps
             tuner.record(steps, time.perf_counter() - start)
             count, position = count - steps, self._commands.onward
 
@@ -106,10 +113,11 @@ class Executor:
                 run._finish()
             run._is_clean = True
 
-    def release(self) -> None:
-        """Let go of the streamed arrays, which may be large. They must be bound again."""
+    def release(self, slots: Sequence[int] | None = None) -> None:
+        """Let go of some slots' arrays, by default the streamed ones, which may be large. They must be bound again."""
         for run in (self, *self._replicas):
-            run.bound = {slot: array for slot, array in run.bound.items() if slot not in self._streamed}
+            for slot in self._streamed if slots is None else slots:
+                run.bound.pop(slot, None)
 
     def timings(self) -> dict[int, float]:
         """Run once, and return the seconds spent in each step, by its id."""
