@@ -50,6 +50,7 @@ def treat_as_large(monkeypatch, cores=2):
     monkeypatch.setattr(partitioner, "_quickest", _first_plan)
     tune(monkeypatch, prefetched_operand_bytes=0, prefetched_table_bytes=0, gathers_per_table_row=0)
     tune(monkeypatch, panel_cache_bytes=16, panel_reuse=2, smallest_transposed=4)
+    tune(monkeypatch, smallest_prepacked=1, smallest_prepacked_for_one_row=1, winograd_channels=1, winograd_tiles=1)
     tune(monkeypatch, interleave_cycles=0, interleave_latency=8)
     tune(monkeypatch, fork_join_cycles=0, transfer_cycles_per_byte=1e-6, barrier_cycles=0.03)
     tune(monkeypatch, shard_cycles=1, batch_thread_cycles=1e-3, worksharing_thread_cycles=1, divisible_fraction=0.1)

@@ -67,6 +67,7 @@ class Tensor(Conversions):
 
     __slots__ = ("__weakref__", "_gradient", "_is_leaf", "_logits", "_node")
     _priority = 2
+    _is_parameter = False
     _node: Node | None
     _gradient: Cell | None
     _logits: Logits | None

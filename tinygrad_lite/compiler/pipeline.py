@@ -19,6 +19,7 @@ from tinygrad_lite.compiler.parallel.worksharing import workshare
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.passes.fusion import fuse
 from tinygrad_lite.compiler.passes.in_place import update_in_place
+from tinygrad_lite.compiler.passes.prepacking import prepack
 from tinygrad_lite.compiler.passes.scheduling import tile_all
 from tinygrad_lite.compiler.runtime.program import Program
 from tinygrad_lite.compiler.tuning import TUNING
@@ -45,6 +46,8 @@ def run_passes(graph: Graph, processor: Target, streamed: int = 0, *more: Observ
     steps = after("update_in_place", update_in_place(steps))
     # Before sharding and tiling, which weigh the cost of whole kernels.
     steps = after("fuse", fuse(steps))
+    # After fusion, which two kernels for one matmul would hinder. Before sharding, so that shards share one copy.
+    steps = after("prepack", prepack(steps, processor))
     # Threads that take whole batches need no parallel regions.
     steps = after("partition", partition(steps, processor, has_independent_batches=streamed > 0 and not graph.updates))
     # Once all regions are known, since every use of a buffer must be sharded alike.

@@ -121,6 +121,15 @@ class Tuning:
     # A matmul prefetches the next rows of an operand this large, which is unlikely to be in a core's own caches.
     prefetched_operand_bytes: int = 256 * KIB
 
+    # Prepacking.
+    # Fewer weights stay in a core's own caches whatever their layout, and take microseconds to pack at each call.
+    smallest_prepacked: int = 8192
+    # A single row needs no packing at all, and gains from it only if its weights come from beyond those caches.
+    smallest_prepacked_for_one_row: int = 1 << 18
+    # Winograd's transforms cost as much as they save with fewer channels, and its larger weights with fewer tiles.
+    winograd_channels: int = 32
+    winograd_tiles: int = 9
+
     # Memory planning.
     # Buffers that threads divide differently keep apart, unless the arena is this large and would grow by this factor.
     small_arena_bytes: int = 8 * MIB

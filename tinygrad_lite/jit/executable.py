@@ -10,10 +10,11 @@ from tinygrad_lite import trees
 from tinygrad_lite.autograd.graph import UNRECORDED
 from tinygrad_lite.autograd.tensor import Logits, wrap
 from tinygrad_lite.compiler.cores import shard_count
-from tinygrad_lite.compiler.ir.buffers import Slot
+from tinygrad_lite.compiler.ir.buffers import Packing, Slot
 from tinygrad_lite.compiler.passes.memory import ALIGNMENT, allocate
 from tinygrad_lite.compiler.pipeline import compile_graph, stage_texts
 from tinygrad_lite.compiler.runtime.executor import Array, Executor
+from tinygrad_lite.compiler.runtime.prepacked import Prepacked, prepacked
 from tinygrad_lite.compiler.runtime.profile import timed_plan
 from tinygrad_lite.compiler.runtime.threads import get_num_threads
 from tinygrad_lite.compiler.trace.tapes import has_tape
@@ -56,6 +57,7 @@ class Executable:
             self._run.bind(slot, constant if constant.ndim == 0 else _copy(constant, slots[slot]))
         self._flags = {cell: self._bind_new(slot) for cell, slot in trace.optional.items()}
         self._sources: dict[int, Value] = {}
+        self._prepacked: dict[Packing, Prepacked] = {}
         self._pending: list[tuple[Cell, Array | None]] = []
         self._revision: object = None
         # The function may have asked a Tensor for its dtype without reading it.
@@ -206,7 +208,12 @@ class Executable:
         if self._sources.get(slot) is value:
             return
         self._sources.pop(slot, None)  # Ctrl-C or a lack of memory must not leave it noted as bound.
-        if cell in self.written or _can_read_in_place(value, wanted):
+        for packing in [each for each in self.program.packings if each.slot == slot]:
+            # Once it has been read an array never changes, so what is packed from it cannot go stale.
+            packed = prepacked(read(cell), packing)
+            self._run.bind(packing, packed.array)
+            self._prepacked[packing] = packed
+        if cell in self.written or slot not in self.program.bindings or _can_read_in_place(value, wanted):
             self._run.bind(slot, value)
         else:  # Reading it keeps other programs from changing the original behind the copy.
             self._run.bind(slot, _copy(read(cell), wanted))

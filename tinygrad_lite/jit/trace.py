@@ -281,7 +281,9 @@ class _Tracer(Tracer):
         updates = {cell: node for cell, node in final.items() if forms.get(cell) == (node.shape, node.dtype)}
         created = {cell: node for cell, node in final.items() if cell not in updates}
         graph = self._recorder.finish(
-            [*outputs, *created.values(), *flags.values()], {self._inputs[cell]: node for cell, node in updates.items()}
+            [*outputs, *created.values(), *flags.values()],
+            {self._inputs[cell]: node for cell, node in updates.items()},
+            self._inference_weights(),
         )
         return Trace(
             graph,
@@ -295,6 +297,12 @@ class _Tracer(Tracer):
             results,
             structure,
         )
+
+    def _inference_weights(self) -> list[Node]:
+        """The inputs that are parameters, unless the function trains: then they will have changed by its next call."""
+        weights = [cell for cell in self._inputs if isinstance(cell, Tensor) and cell._is_parameter]
+        trains = any(each in self._written or each._gradient in self._written for each in weights)
+        return [] if trains else [self._inputs[each] for each in weights]
 
 
 def _held_by(objects: list[Any]) -> Iterator[Any]:

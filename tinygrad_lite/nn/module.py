@@ -21,6 +21,7 @@ class Parameter(Tensor):
     """A Tensor that a Module trains. It requires a gradient unless it is frozen."""
 
     __slots__ = ()
+    _is_parameter = True
 
     def __init__(self, data: Any, requires_grad: bool = True, dtype: DTypeLike | None = None) -> None:
         with no_grad():

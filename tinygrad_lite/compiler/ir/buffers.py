@@ -1,12 +1,18 @@
 """Buffers, and the strided accesses through which kernels see them."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from tinygrad_lite.compiler.ir.graph import DType, Order
 from tinygrad_lite.ops.primitive import Shape
+
+type Array = np.ndarray[Any, Any]
+# What an executor binds an array to: a slot, prepacked weights, or None for the arena.
+type Binding = int | Packing | None
 
 
 @dataclass(eq=False)
@@ -18,6 +24,7 @@ class Buffer:
     One with several `copies` is private: each shard of a parallel region has its own.
     One that `is_upcoming` is the slot's array for the next batch, if that is known, and else the one for this batch.
     A slot that is written before the program's last check has an `undo_log`, each of whose buffers `is_log`.
+    One with a `packing` holds weights that seldom change: those of its slot, or a prepacked copy of them.
     """
 
     size: int
@@ -29,15 +36,46 @@ class Buffer:
     is_upcoming: bool = False
     undo_log: UndoLog | None = None
     is_log: bool = False
+    packing: Packing | None = None
 
     @property
     def bytes(self) -> int:
         return self.size * self.dtype.itemsize
 
     @property
+    def binding(self) -> Binding:
+        return self.packing if self.packing and self.packing.steps else self.slot
+
+    @property
     def is_external(self) -> bool:
         """Whether Python may read it once the program has ended or raised."""
         return self.slot is not None or self.is_log
+
+
+class PackingStep(Protocol):
+    """A hashable function of a flat array."""
+
+    def apply(self, flat: Array) -> Array: ...
+
+
+class Packing(NamedTuple):
+    """How to make a buffer from the weights in a slot, which lie in some `order`."""
+
+    slot: int
+    order: Order
+    steps: tuple[PackingStep, ...] = ()
+
+
+class Strided(NamedTuple):
+    """The step of a `Packing` that takes the elements at `offset + Σ index · stride`."""
+
+    shape: Shape
+    offset: int
+    strides: Shape
+
+    def apply(self, flat: Array) -> Array:
+        strides = [stride * flat.itemsize for stride in self.strides]
+        return np.ndarray(self.shape, flat.dtype, flat, self.offset * flat.itemsize, strides)
 
 
 class UndoLog(NamedTuple):
@@ -92,3 +130,20 @@ def dense(shape: Shape, dtype: DType, axes: Iterable[int] | None = None, slot: i
         strides[axis] = stride
         stride *= shape[axis]
     return Access(Buffer(math.prod(shape), dtype, slot), 0, tuple(strides))
+
+
+def prepacked(weights: Buffer, step: PackingStep, array: Access) -> Access:
+    """A new array, which is to hold what a step makes of some weights before the program runs."""
+    assert weights.packing is not None
+    array.buffer.slot = weights.slot
+    array.buffer.packing = weights.packing._replace(steps=(*weights.packing.steps, step))
+    return array
+
+
+def rearranged(weights: Access, extents: Shape, axes: Sequence[int]) -> Access:
+    """A prepacked copy of what an access to weights touches, whose `axes` go from the slowest to the fastest."""
+    shape = tuple([extent if stride else 1 for extent, stride in zip(extents, weights.strides, strict=True)])
+    used = [axis for axis in axes if shape[axis] > 1]
+    step = Strided(tuple([shape[axis] for axis in used]), weights.offset, tuple([weights.strides[a] for a in used]))
+    packed = prepacked(weights.buffer, step, dense(shape, weights.buffer.dtype, axes))
+    return packed.with_strides(new if old else 0 for new, old in zip(packed.strides, weights.strides, strict=True))

@@ -24,10 +24,12 @@ class Choice(NamedTuple):
     inner: int | None
 
 
-def cheapest(kernel: Kernel, target: Target, invariant: Set[Buffer] = frozenset()) -> Choice:
+def cheapest(
+    kernel: Kernel, target: Target, invariant: Set[Buffer] = frozenset(), may_go_across: bool = True
+) -> Choice:
     """The best axes for the lanes; ties go to later ones. Packing a loop-`invariant` buffer is free."""
     rank = len(kernel.shape)
-    inner = [None, *reversed(range(rank, rank + len(kernel.reduced)))]
+    inner = [None, *reversed(range(rank, rank + len(kernel.reduced)))] if may_go_across else [None]
     pairs = itertools.product(inner, reversed(range(rank)))
     choices = [Choice(_cycles(kernel, column, axis, target, invariant), column, axis) for axis, column in pairs]
     return min(choices, key=lambda choice: choice.cycles)

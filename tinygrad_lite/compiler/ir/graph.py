@@ -1,7 +1,7 @@
 """The graph IR: typed nodes in the order of execution, and control-flow regions that own theirs."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -121,12 +121,16 @@ class Cond(Region):
 
 @dataclass(eq=False)
 class Graph:
-    """A traced function. `updates` gives inputs the values that overwrite them at the end."""
+    """A traced function. `updates` gives inputs the values that overwrite them at the end.
+
+    `weights` are the inputs that seldom change from call to call, and so may be prepacked.
+    """
 
     body: list[Statement]
     inputs: list[Node]
     outputs: list[Node]
     updates: dict[Node, Node]
+    weights: Sequence[Node] = ()
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -149,7 +153,7 @@ class Graph:
             (type(r), hashable(r.options), *map(number, (r.parent, *r.operands, *r.carries.values())))
             for r in self.regions
         ]
-        roles = self.inputs, self.outputs, self.updates, self.updates.values()
+        roles = self.inputs, self.outputs, self.updates, self.updates.values(), self.weights
         return tuple(nodes), tuple(regions), *[tuple(map(number, role)) for role in roles]
 
 

@@ -64,7 +64,7 @@ class Printer:
 
     def _name(self, buffer: Buffer) -> str:
         if buffer.slot is not None:
-            return f"{'upcoming_' * buffer.is_upcoming}slot{buffer.slot}"
+            return f"{'upcoming_' * buffer.is_upcoming}{'packed_' * (buffer.binding != buffer.slot)}slot{buffer.slot}"
         return self._temporaries.setdefault(buffer, f"t{len(self._temporaries)}")
 
     def _declaration(self, buffer: Buffer, offsets: list[int] | None) -> str:

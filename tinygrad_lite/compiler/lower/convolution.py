@@ -5,11 +5,12 @@ own layout of the operands, so each is priced with the copies that it needs.
 """
 
 from tinygrad_lite.compiler.ir import costs
-from tinygrad_lite.compiler.ir.buffers import Access, dense
+from tinygrad_lite.compiler.ir.buffers import Access, dense, rearranged
 from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.compiler.ir.kernels import Kernel, copy, matmul
 from tinygrad_lite.compiler.ir.layouts import with_fastest
 from tinygrad_lite.compiler.lower.builder import StepBuilder
+from tinygrad_lite.compiler.lower.winograd import is_worth_winograd, lower_winograd
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.primitive import Shape
 
@@ -19,13 +20,15 @@ _LAYOUTS = [(0, None, 0), (None, 1, 2), (2, 2, None), (1, 0, 1), (-1, None, -1),
 
 def lower_correlation(builder: StepBuilder, node: Node, x: Node, kernel: Node, **options: Shape) -> Access:
     """The layout that the cost model finds cheapest is used."""
+    if is_worth_winograd(builder, node):
+        return lower_winograd(builder, node)
     places = builder.place(x), builder.place(kernel)
 
     def price(layout: tuple[int | None, ...]) -> float:
         kernels, _ = _arranged(node, *places, *layout)
         cycles = sum(costs.cheapest(each.coalesced(), builder.target).cycles for each in kernels)
         later: dict[int | None, float] = {0: 1, 2: 1, -1: TUNING.spatial_layout_cost}
-        return cycles * later.get(layout[0], TUNING.other_layout_cost)
+        return cycles * later.get(layout[0], 1 if places[1].buffer.packing else TUNING.other_layout_cost)
 
     kernels, result = _arranged(node, *places, *min(_LAYOUTS, key=price))
     builder.steps += kernels
@@ -53,6 +56,9 @@ def _order(rank: int, fastest: int | None) -> list[int]:
 def _relaid(array: Access, shape: Shape, axis: int | None, copies: list[Kernel]) -> Access:
     if axis is None or array.strides[axis] == 1 or shape[axis] == 1:
         return array
-    relaid = dense(shape, array.buffer.dtype, with_fastest(array.strides, axis) if axis else _order(len(shape), 0))
+    order = with_fastest(array.strides, axis) if axis else _order(len(shape), 0)
+    if array.buffer.packing and not array.loop_stride and all(shape):
+        return rearranged(array, shape, order)
+    relaid = dense(shape, array.buffer.dtype, order)
     copies.append(copy(shape, array, relaid).without_unit_axes())
     return relaid

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.buffers import Access, Slot, dense
+from tinygrad_lite.compiler.ir.buffers import Access, Packing, Slot, dense
 from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, PROJECT, Graph, Node, Order
 from tinygrad_lite.compiler.ir.kernels import Kernel, copy
 from tinygrad_lite.compiler.ir.layouts import memory_order, viewed
@@ -67,6 +67,8 @@ class Lowering(StepBuilder):
                 self._projections[node.operands[0]].append(node)
         for node in graph.inputs:
             self.places[node] = self._slot(node, node.options["order"])
+        for node in graph.weights:
+            self.places[node].buffer.packing = Packing(node.options["number"], node.options["order"])
 
     def add(self, node: Node) -> None:
         """Compute a node, whose operands have been added."""

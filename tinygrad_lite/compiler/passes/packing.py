@@ -47,7 +47,7 @@ def in_panels(kernel: Kernel, width: int, before: list[Kernel]) -> tuple[Kernel,
     ]
     rest: list[Kernel] = []
     if any(itertools.compress(wanted, is_right)):
-        kernel, rest = _whole_panels(kernel, width)
+        kernel, rest = whole_panels(kernel, width)
     extents, rank = kernel.extents, len(kernel.shape)
     terms = [
         _repacked(term, extents, [*range(rank - 1), rank, rank - 1], before) if is_wanted else term
@@ -61,11 +61,12 @@ def _has_conflict_misses(operand: Access, length: int) -> bool:
     return stride != 0 and length * math.gcd(stride, PAGE) > TUNING.panel_cache_bytes
 
 
-def _whole_panels(kernel: Kernel, width: int) -> tuple[Kernel, list[Kernel]]:
+def whole_panels(kernel: Kernel, width: int) -> tuple[Kernel, list[Kernel]]:
     """The whole panels of columns, along a new batch axis, and the rest."""
-    *batch, rows, columns = kernel.axes[: len(kernel.shape)]
+    *others, columns = kernel.axes[: len(kernel.shape)]
     count, left = divmod(columns.extent, width)
-    panels = kernel.with_axes([*batch, Axis(columns.source, count, width), rows, columns._replace(extent=width)])
+    panel = Axis(columns.source, count, width)
+    panels = kernel.with_axes([*others[:-1], panel, *others[-1:], columns._replace(extent=width)])
     return panels, [kernel.from_step(columns.source, count * width)] if left else []
 
 

@@ -54,6 +54,9 @@ def _arranged(kernel: Kernel, column: int, inner: int | None) -> Kernel:
 def _with_last(kernel: Kernel, row: int | None, column: int, inner: int | None = None) -> Kernel:
     outer, reduced = kernel.axes[: len(kernel.shape)], kernel.axes[len(kernel.shape) :]
     batch = [axis for axis in outer if axis.source not in (row, column)]
+    for access in accesses_of(kernel.terms):
+        if access.buffer.packing:  # Each panel of weights is fetched once, and stays in the cache for all rows.
+            batch.sort(key=lambda axis: -abs(access.strides[axis.source]))
     reduced.sort(key=lambda axis: axis.source == inner)
     return kernel.with_axes([*batch, UNIT if row is None else outer[row], outer[column]], reduced)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tinygrad_lite.compiler.codegen.opcodes import BRANCH, END, MOVE, PYTHON, REPEAT, START
-from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.buffers import Access, Binding, Buffer
 from tinygrad_lite.compiler.ir.steps import HostCall, If, Loop, Parallel, PrefixScan, Region, Step, While
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.runtime.program import Program, estimated_cycles
@@ -41,8 +41,8 @@ class CommandBuffer:
         self.words = [0, START, 0]
         self.host_calls: dict[int, HostCall] = {}
         self.pauses: dict[int, Step[Tiled]] = {}
-        # For each slot, and for the arena under None: the words that hold addresses in it, and their offsets.
-        self.addresses: dict[int | None, list[tuple[int, int]]] = defaultdict(list)
+        # For each array that is bound: the words that hold addresses in it, and their offsets.
+        self.addresses: dict[Binding, list[tuple[int, int]]] = defaultdict(list)
         # The words that hold the address of a shard's command buffer, and its position.
         self.shards: dict[int, int] = {}
         # The words that are to point into the next batch, if there is one, and how far on that is.
@@ -179,7 +179,7 @@ class CommandBuffer:
         copy = scope.shard % buffer.copies if access.copy is None else access.copy
         start = 0 if buffer.slot is not None else self._program.offsets[buffer][copy]
         offset = access.offset + scope.shard * scope.shard_strides.get(buffer, 0)
-        self.addresses[buffer.slot].append((position, start + offset * size))
+        self.addresses[buffer.binding].append((position, start + offset * size))
         if buffer.is_upcoming:
             self.upcoming.append((position, buffer.bytes))
         if access.loop_stride:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite.compiler.codegen.opcodes import NEXT, POOL, START, STOP
-from tinygrad_lite.compiler.ir.buffers import Access
+from tinygrad_lite.compiler.ir.buffers import Access, Binding
 from tinygrad_lite.compiler.parallel.costs import batch_threads
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.runtime import threads
@@ -36,7 +36,7 @@ class Executor:
         self._commands = CommandBuffer(program, self._streamed, is_timed)
         self._words = (ctypes.c_int64 * len(self._commands.words))()
         self._drive = program.driver.run
-        self.bound: dict[int | None, Array] = {None: memory.allocate((program.arena_bytes,), np.dtype(np.uint8))}
+        self.bound: dict[Binding, Array] = {None: memory.allocate((program.arena_bytes,), np.dtype(np.uint8))}
         for buffer, offsets in program.offsets.items():
             for offset in offsets if buffer.is_zeroed else ():
                 self.bound[None][offset : offset + buffer.bytes] = 0
@@ -44,7 +44,7 @@ class Executor:
         self._is_clean = False
         self.completed = 0  # The repetitions that the latest `repeat` has finished, which an error cuts short.
 
-    def bind(self, slot: int | None, array: Array) -> None:
+    def bind(self, slot: Binding, array: Array) -> None:
         """Use an array, which must have the slot's dtype and layout, until another is bound."""
         was_clean, self._is_clean = self._is_clean, False
         self.bound[slot] = array
@@ -133,7 +133,7 @@ class Executor:
         self._is_clean = True
         return seconds
 
-    def _assign_batches(self, arrays: dict[int | None, Array], start: int, stop: int) -> None:
+    def _assign_batches(self, arrays: dict[Binding, Array], start: int, stop: int) -> None:
         for slot in arrays.keys() - {None} if start else ():
             self.bind(slot, arrays[slot][start:] if slot in self._streamed else arrays[slot])
         self._begin(needs_workers=True)

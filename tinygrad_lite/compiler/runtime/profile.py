@@ -16,8 +16,10 @@ def timed_plan(run: Executor) -> str:
     program, trial = run.program, Executor(run.program, is_timed=True)
     for number, slot in enumerate(program.slots):
         trial.bind(number, memory.allocate(*slot))
-    for bound in run.bound.keys() - {None}:
+    for bound in run.bound.keys() - {None, *program.packings}:
         trial.bound[bound][...] = run.bound[bound]
+    for packing in program.packings:
+        trial.bind(packing, run.bound[packing])
     trial.timings()
     samples: list[dict[int, float]] = []
     end = time.perf_counter() + TUNING.profile_seconds

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tinygrad_lite.compiler.codegen.native import Driver, Function
-from tinygrad_lite.compiler.ir.buffers import Buffer, Slot
-from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Region, Step, walk
+from tinygrad_lite.compiler.ir.buffers import Binding, Buffer, Packing, Slot
+from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Region, Step, buffers_of, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
 
 
@@ -24,6 +24,16 @@ class Program:
     @cached_property
     def cycles(self) -> float:
         return estimated_cycles(self.steps)
+
+    @cached_property
+    def bindings(self) -> set[Binding]:
+        """The arrays that it uses."""
+        return {buffer.binding for buffer in buffers_of(self.steps)}
+
+    @cached_property
+    def packings(self) -> list[Packing]:
+        """Those of the prepacked weights that it reads."""
+        return [binding for binding in self.bindings if isinstance(binding, Packing)]
 
     @cached_property
     def is_parallel(self) -> bool:

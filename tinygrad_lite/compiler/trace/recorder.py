@@ -142,14 +142,14 @@ class Recorder:
         self.failure = TraceError(f"{reason}\n  at {user_line()}")
         raise self.failure
 
-    def finish(self, outputs: list[Node], updates: dict[Node, Node]) -> Graph:
+    def finish(self, outputs: list[Node], updates: dict[Node, Node], weights: Sequence[Node] = ()) -> Graph:
         """The graph that computes the outputs and updates, and keeps every run-time check."""
         self._finished = True
         self._examples.values.clear()
         self._nodes.clear()
         checks = [each for each in walk(self._body) if isinstance(each, Node) and each.primitive is require_p]
         roots = [*self.inputs, *outputs, *updates.values(), *checks]
-        return Graph(without_dead_code(self._body, roots), self.inputs, outputs, updates)
+        return Graph(without_dead_code(self._body, roots), self.inputs, outputs, updates, weights)
 
     def survivors(self) -> list[Node]:
         """The nodes of the symbolic arrays that something still refers to."""
