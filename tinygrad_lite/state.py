@@ -3,8 +3,8 @@
 Weights, gradients, optimizer moments and the random counter each live in a `Cell`. While a function is traced, reads
 and writes go to the tracer instead, which so finds all state by use and changes none of it.
 
-Python code never mutates an array in a cell; it puts a new one there. Native code does write in place, but only to a
-*private* array, one that no Python code has seen. Reading a cell ends the privacy, so whatever was read stays as it is.
+Python code puts a new array in a cell. Native code, and an eager update of a table's rows, do write in place, but only
+to a *private* array, one that nothing else uses. Reading a cell ends the privacy, so whatever was read stays as it is.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -88,6 +88,8 @@ class Tracer(Protocol):
 
     # Whether the traced code is in a region, where it may be traced several times or never run.
     is_in_region: bool = False
+    # Whether a branch or a while loop is among those regions.
+    is_in_dynamic_region: bool = False
 
     def read(self, cell: Cell) -> Any: ...
 
@@ -129,7 +131,8 @@ def tracing(tracer: Tracer | None) -> Iterator[None]:
 class Cell:
     """A replaceable array, or None."""
 
-    __slots__ = ("_birthplace", "_private", "_value")
+    __slots__ = ("_birthplace", "_changed_rows", "_private", "_value")
+    _changed_rows: Cell | None  # Usually unset. See `optim.selection.changed_rows`.
 
     def __init__(self, value: Any = None) -> None:
         self._value = value
@@ -152,10 +155,16 @@ def read(cell: Cell) -> Any:
     return cell._value
 
 
+def borrow(cell: Cell) -> Any:
+    """The cell's value, to copy from at once. Unlike `read`, this leaves the next update free to be in place."""
+    return cell._value if active_tracer.get() is None else read(cell)
+
+
 def write(cell: Cell, value: Any) -> None:
     """Replace the cell's value with one that nobody will mutate."""
     tracer = active_tracer.is_set() and active_tracer.get()
     if tracer is not None and tracer is not cell._birthplace:
+        cell._changed_rows = None
         tracer.write(cell, value)
     else:
         store(cell, value)

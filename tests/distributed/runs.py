@@ -46,6 +46,11 @@ def penalized_root():
     return {"model": model, "y": X[:, 0], "loss": lambda p, t: losses.mse(p, t) ** 0.5 + (model[0].weight ** 2).sum()}
 
 
+def sparse_table():
+    words = np.random.default_rng(0).integers(50, size=(46, 2))
+    return {"model": nn.Sequential(nn.Embedding(50, 3, 0, sparse=True), nn.Flatten(), nn.Dense(6, 3)), "x": words}
+
+
 def frozen():
     model = nn.MLP([4, 6, 3])
     model[0].freeze()
@@ -66,6 +71,8 @@ SETUPS = {
     "two heads": lambda: {"model": TwoHeads(), "x": (X, CLASSES), "y": (CLASSES, X[:, 1]), "loss": two_losses},
     "sequences": lambda: {"model": Sequences(), "x": X[:15], "y": CLASSES[:15]},
     "frozen layer": frozen,
+    "sparse table": sparse_table,
+    "sparse table, eager": lambda: sparse_table() | {"compile": False},
     "early stopping": lambda: {
         "epochs": 50,
         "validation_split": 0.35,

@@ -97,3 +97,23 @@ def test_schedules(prepare, schedule, their_name, settings):
         theirs.step()
         scheduler.step()
     assert weight.item() == pytest.approx(-total, rel=1e-9)
+
+
+def test_sparse_adam(prepare):
+    """A row that is looked up moves even if its gradient is zero. The padding row never does."""
+    ours = nn.Embedding(12, 3, -1, sparse=True).astype(np.float64)
+    theirs = torch.nn.Embedding(12, 3, -1, sparse=True, _weight=torch.tensor(ours.weight.numpy()))
+    # SparseAdam, unlike Adam, adds its epsilon before the bias correction.
+    optimizer = optim.Adam(ours.parameters(), 0.1, eps=1e-30)
+    their_optimizer = torch.optim.SparseAdam(theirs.parameters(), 0.1, eps=1e-30)
+
+    def step(embedding, optimizer, indices):
+        optimizer.zero_grad()
+        (embedding(indices).relu() ** 2).sum().backward()
+        optimizer.step()
+
+    compiled = prepare(step)
+    for indices in np.random.default_rng(0).integers(12, size=(STEPS, 5)):
+        compiled(ours, optimizer, indices)
+        step(theirs, their_optimizer, torch.tensor(indices))
+    assert_allclose(ours.weight.numpy(), theirs.weight.detach(), rtol=1e-9)

@@ -14,11 +14,12 @@ from tinygrad_lite.autograd.graph import Node
 from tinygrad_lite.errors import Line, user_line
 from tinygrad_lite.ops import arithmetic, chain_rule, indexing, reductions
 from tinygrad_lite.ops.primitive import Primitive, Value
+from tinygrad_lite.ops.rows import Rows, lookup
 from tinygrad_lite.state import Mode
 
 # The operations that select among values, and so can discard a non-finite one on purpose.
 _SELECTING = {arithmetic.select, chain_rule.chain_p, chain_rule.chain_over, arithmetic.maximum, arithmetic.minimum}
-_SELECTING |= {arithmetic.discard, indexing.slice_p, indexing.gather, reductions.max_p, reductions.min_p}
+_SELECTING |= {arithmetic.discard, indexing.slice_p, indexing.gather, lookup, reductions.max_p, reductions.min_p}
 
 
 class _Anomaly(NamedTuple):
@@ -131,6 +132,7 @@ def check_result(primitive: Primitive, operands: Sequence[Value], result: Value,
 def _nonfinite_kind(value: Value) -> str | None:
     if isinstance(value, dict):  # The cotangents of multiple results.
         return next(filter(None, map(_nonfinite_kind, value.values())), None)
+    value = value.values if type(value) is Rows else value
     array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
     if array.dtype.kind != "f" or np.isfinite(array).all():
         return None

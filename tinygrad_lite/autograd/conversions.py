@@ -10,7 +10,7 @@ from tinygrad_lite import trees
 from tinygrad_lite.autograd.graph import UNRECORDED, Node
 from tinygrad_lite.autograd.modes import recording
 from tinygrad_lite.ops.methods import ArrayMethods
-from tinygrad_lite.state import Cell, read
+from tinygrad_lite.state import Cell, borrow, read
 
 
 class Conversions(Cell, ArrayMethods):
@@ -21,7 +21,7 @@ class Conversions(Cell, ArrayMethods):
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the values as a NumPy array."""
-        return np.array(read(self), order="C")
+        return np.array(borrow(self), order="C")
 
     def item(self) -> Any:
         """The only element, as a Python number."""
@@ -65,7 +65,7 @@ class Conversions(Cell, ArrayMethods):
         )
         if copy is False:
             raise ValueError("A Tensor does not share its memory. Leave out copy=False.")
-        return np.array(read(self), dtype)
+        return np.array(borrow(self), dtype)
 
     def __float__(self) -> float:
         self._refuse_to_drop_gradient("float(), which math's functions and `array[i] = tensor` call too,")

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_lite.ops import arithmetic, convolution, factorizations, indexing, linalg, products, updates
+from tinygrad_lite.ops import arithmetic, convolution, factorizations, indexing, linalg, products, rows, updates
 from tinygrad_lite.ops.primitive import Primitive, Value
 from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.state import Cell, read
 
-DISCARDING = {arithmetic.discard, indexing.gather, updates.update_set}
+DISCARDING = {arithmetic.discard, indexing.gather, rows.lookup, updates.update_set}
 
 
 @quietly

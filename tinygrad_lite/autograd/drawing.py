@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tinygrad_lite.autograd import engine
+from tinygrad_lite.autograd.gradients import LookupLeaf
 from tinygrad_lite.autograd.graph import UNRECORDED, Node, ancestry
 from tinygrad_lite.autograd.modes import detecting_anomalies, set_mode
 from tinygrad_lite.autograd.results import NO_VALUE
@@ -60,6 +61,11 @@ def draw(tensor: Tensor, names: Mapping[str, Tensor] | None = None) -> Drawing:
     values = {parent: value for node in nodes for parent, value in zip(node.parents, node.operands, strict=True)}
     values[tensor._node] = read(tensor)
     labels = {each._node: str(name) for name, each in (names or {}).items()}
+    tables = {each._gradient: str(name) for name, each in (names or {}).items()}
+    for lookup in [node for node in nodes if type(node) is LookupLeaf]:
+        labels[lookup] = tables.get(lookup.sink, "leaf")  # type: ignore[arg-type]
+        if lookup in gradients:
+            gradients[lookup] = gradients[lookup].dense(lookup.gradient.shape)
     boxes: list[Box] = []
     numbers: dict[Node | None, int] = {}
     for node in nodes:

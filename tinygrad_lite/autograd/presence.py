@@ -13,7 +13,7 @@ import numpy as np
 
 from tinygrad_lite.autograd.graph import Node, ancestry
 from tinygrad_lite.autograd.results import project_p
-from tinygrad_lite.ops.primitive import Primitive, Value
+from tinygrad_lite.ops.primitive import Operand, Primitive, Value
 from tinygrad_lite.state import Maybe
 
 # A Python bool, or a traced boolean scalar.
@@ -55,11 +55,14 @@ def accumulated(earlier: Value, gradient: Value, is_present: Flag) -> Value:
     return gradient if is_present is True else Maybe(gradient, is_present)
 
 
-def replaced(earlier: Value, gradient: Value) -> Value:
-    """What `.grad = gradient` stores. Scaling or clipping the zeros of an absent gradient leaves it absent."""
-    if type(earlier) is not Maybe:
-        return gradient
-    return Maybe(gradient, earlier.is_present | np.any(gradient != 0))
+def flag_of(gradient: Value) -> Flag:
+    """Whether a gradient, which may be None or a `Maybe`, is present."""
+    return gradient.is_present if type(gradient) is Maybe else gradient is not None
+
+
+def flagged(gradient: Value, is_present: Flag) -> Value:
+    """A gradient that is None unless `is_present`. That takes a `Maybe` if the flag is traced."""
+    return Maybe(gradient, is_present) if isinstance(is_present, Operand) else gradient if is_present else None
 
 
 def value_of(gradient: Value) -> Value:

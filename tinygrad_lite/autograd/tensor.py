@@ -1,5 +1,6 @@
 """The Tensor: an array that records how it was computed."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -8,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from tinygrad_lite.autograd import anomaly, engine, logits, presence
 from tinygrad_lite.autograd.conversions import Conversions
+from tinygrad_lite.autograd.gradients import GradientCell, LookupLeaf, RowGradient, accumulate
 from tinygrad_lite.autograd.graph import UNRECORDED, Node, leaf
 from tinygrad_lite.autograd.modes import detecting_anomalies, recording
 from tinygrad_lite.autograd.operands import (
@@ -22,8 +24,13 @@ from tinygrad_lite.autograd.operands import (
 from tinygrad_lite.autograd.results import Results, project
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import activations, arithmetic
+from tinygrad_lite.ops.indexing import gather
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value
-from tinygrad_lite.state import Cell, Maybe, active_tracer, read, write
+from tinygrad_lite.ops.rows import lookup
+from tinygrad_lite.state import Cell, Maybe, active_tracer, borrow, read, write
+
+# A leaf of this many elements is a table: the gradient of up to this fraction of its rows is quicker kept as rows.
+_SMALLEST_TABLE, _FEW_ROWS = 1 << 16, 0.25
 
 
 class Logits(NamedTuple):
@@ -39,15 +46,15 @@ class _UsedLogits(Logits):
     __slots__ = ()
 
 
-def _augmented(operator: Callable[[Any, Any], Any]) -> Callable[[Tensor, Value], Tensor]:
+def _augmented(operation: Callable[[Any, Any], Any]) -> Callable[[Tensor, Value], Tensor]:
     """`tensor += other`, which overwrites a leaf under `no_grad` and otherwise makes a new Tensor."""
 
     def method(self: Tensor, other: Value) -> Tensor:
         if self._is_leaf and not recording.get():
-            return self.assign(operator(self, other))
+            return self.assign(operation(self, other))
         if self._is_leaf and self.requires_grad:
             raise RuntimeError("A leaf that requires a gradient can only be updated in place under tl.no_grad().")
-        result: Tensor = operator(self, other)
+        result: Tensor = operation(self, other)
         return result
 
     return method
@@ -69,7 +76,7 @@ class Tensor(Conversions):
     _priority = 2
     _is_parameter = False
     _node: Node | None
-    _gradient: Cell | None
+    _gradient: GradientCell | None
     _logits: Logits | None
     _is_leaf: bool
 
@@ -82,7 +89,7 @@ class Tensor(Conversions):
             value = value.astype(FLOAT32)
         Cell.__init__(self, value)
         self._node = self._logits = None
-        self._gradient = Cell()
+        self._gradient = GradientCell()
         self._is_leaf = True
         self.requires_grad = requires_grad
 
@@ -116,20 +123,22 @@ class Tensor(Conversions):
             raise TypeError(f"Only float32 and float64 have gradients, not {self.dtype}. Pass dtype=np.float32.")
         self._become_leaf()
         self._node = leaf(self._gradient) if required else None
+        if required and self._value.size >= _SMALLEST_TABLE and self._birthplace is None:
+            row_gradient(self)
 
     @property
     def grad(self) -> Tensor | None:
         """The sum of the gradients from every `backward` since this was last set to None."""
-        value = None if self._gradient is None else read(self._gradient)
-        return None if value is None else _Gradient(presence.value_of(value), self._gradient)
+        value = self._gradient and self._gradient.dense()
+        return None if value is None else _Gradient(presence.value_of(value), gradient_cell(self))
 
     @grad.setter
     def grad(self, gradient: Value) -> None:
-        self._gradient = self._gradient or Cell()
+        cell = self._gradient or gradient_cell(self)
         if gradient is None:
-            write(self._gradient, None)
+            cell.clear()
         else:
-            write(self._gradient, presence.replaced(read(self._gradient), self._conformed(gradient, "The gradient")))
+            cell.replace(self._conformed(gradient, "The gradient"))
 
     def retain_grad(self) -> None:
         """Have `backward` fill `.grad` although this Tensor is not a leaf."""
@@ -139,7 +148,8 @@ class Tensor(Conversions):
             if isinstance(self._logits, _UsedLogits):
                 raise RuntimeError("Call retain_grad() before the loss, which has worked from this Tensor's logits.")
             self._remember_logits(self._logits.kind, logits.rerouted(self))
-        self._node.sink = self._gradient = self._gradient or self._node.sink or Cell()
+        shared = self._node.sink if isinstance(self._node.sink, GradientCell) else None
+        self._node.sink = self._gradient = self._gradient or shared or GradientCell()
 
     def backward(self, gradient: Value = None, retain_graph: bool = False) -> None:
         """Add the gradient of this Tensor to the `.grad` of every leaf that it was computed from.
@@ -161,11 +171,7 @@ class Tensor(Conversions):
         flags = {} if tracer is None else presence.propagate([(self._node, True)])
         # Both branches of a cond are traced, and each may need the graph.
         free = not retain_graph and (tracer is None or not tracer.is_in_region)
-        for node, total in engine.propagate({self._node: gradient}, free).items():
-            if node.sink is not None and flags.get(node) is not False:
-                if (earlier := read(node.sink)) is not None or flags:
-                    total = presence.accumulated(earlier, total, flags.get(node, True))
-                write(node.sink, total)
+        accumulate(engine.propagate({self._node: gradient}, free), flags)
 
     def detach(self) -> Tensor:
         """The same values, cut off from the graph."""
@@ -187,7 +193,7 @@ class Tensor(Conversions):
 
     def _become_leaf(self) -> None:
         self._is_leaf, self._logits = True, None
-        self._gradient = self._gradient or Cell()
+        self._gradient = self._gradient or GradientCell()
 
     def _conformed(self, data: Value, role: str) -> Value:
         """`data` as an array that no caller can mutate, with this Tensor's shape and dtype."""
@@ -204,6 +210,8 @@ class Tensor(Conversions):
     def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
         """Run a primitive on the operands' arrays, and record a node if a gradient may pass through it."""
         # Every operation passes through here, so the common case makes as few calls as it can.
+        if primitive is gather and len(operands) == 2 and _keeps_rows(*operands):
+            return look_up(*operands)
         tracer = active_tracer.is_set() and active_tracer.get()
         values, parents = [], []
         has_parent = has_logits = False
@@ -274,7 +282,10 @@ class Tensor(Conversions):
         if not self._is_leaf:
             self._refuse_to_drop_gradient("Copying or pickling a computed Tensor")
         kind = Tensor if isinstance(self, _Gradient) else type(self)
-        return _restore, (kind, read(self), self._is_leaf and self.requires_grad, self.grad)
+        arguments = kind, read(self), self._is_leaf and self.requires_grad
+        if is_sparse(self):
+            return _restore_sparse, (*arguments, gradient_cell(self).sparse())
+        return _restore, (*arguments, self.grad)
 
     __iadd__ = _augmented(arithmetic.add)
     __isub__ = _augmented(arithmetic.subtract)
@@ -290,19 +301,20 @@ class Tensor(Conversions):
 class _Gradient(Tensor):
     """What `.grad` returns: assigning to it also changes the gradient that it was read from."""
 
-    __slots__ = ("_source",)
+    __slots__ = ("_contents", "_source")
 
-    def __init__(self, value: Value, source: Cell | None) -> None:
+    def __init__(self, value: Value, source: GradientCell) -> None:
         Cell.__init__(self, value)
         self._node = self._logits = self._gradient = None
         self._is_leaf = True
-        self._source = source
+        self._source, self._contents = source, source.contents()
 
     def assign(self, value: Value) -> Self:
-        is_current = self._source is not None and presence.value_of(read(self._source)) is read(self)
+        is_current = all(map(operator.is_, self._source.contents(), self._contents))
         super().assign(value)
-        if self._source is not None and is_current:
-            write(self._source, presence.replaced(read(self._source), read(self)))
+        if is_current:
+            self._source.replace(read(self))
+            self._contents = self._source.contents()
         return self
 
 
@@ -353,17 +365,58 @@ def is_leaf(tensor: Tensor) -> bool:
     return tensor._is_leaf
 
 
+def gradient_cell(tensor: Tensor) -> GradientCell:
+    """Where `.grad` is kept."""
+    tensor._gradient = tensor._gradient or GradientCell()
+    return tensor._gradient
+
+
 def gradient_of(tensor: Tensor) -> Value:
     """The array in `.grad`, or in a trace a `Maybe`. None if there is none or the Tensor no longer requires one."""
-    return None if tensor._node is None or tensor._gradient is None else read(tensor._gradient)
+    return None if tensor._node is None or tensor._gradient is None else tensor._gradient.dense()
+
+
+def has_gradient(tensor: Tensor) -> bool:
+    """Whether `.grad` is other than None, without making it dense."""
+    return tensor._gradient is not None and tensor._gradient.is_present() is not False
 
 
 def set_gradient(tensor: Tensor, gradient: Value, is_present: presence.Flag) -> None:
     """Set `.grad`, or make it None unless `is_present`, which may be traced."""
     gradient = tensor._conformed(wrap(gradient), "The gradient")
-    tensor._gradient = tensor._gradient or Cell()
-    is_traced = isinstance(is_present, Operand)
-    write(tensor._gradient, Maybe(gradient, is_present) if is_traced else gradient if is_present else None)
+    gradient_cell(tensor).clear()
+    write(gradient_cell(tensor), presence.flagged(gradient, is_present))
+
+
+def row_gradient(table: Tensor) -> RowGradient:
+    """Where the gradients of a leaf's lookups are kept. This makes the leaf a table."""
+    cell = gradient_cell(table)
+    cell.rows = cell.rows or RowGradient(table.shape)
+    return cell.rows
+
+
+def is_table(tensor: Tensor) -> bool:
+    """Whether a Tensor keeps the gradients of its lookups as rows."""
+    return tensor._gradient is not None and tensor._gradient.rows is not None
+
+
+def is_sparse(tensor: Tensor) -> bool:
+    """Whether optimizers update only the rows that were looked up."""
+    return is_table(tensor) and row_gradient(tensor).is_sparse
+
+
+def look_up(table: Tensor, indices: Value, padding: int | None = None) -> Tensor:
+    """`table[indices]` for a table, at a cost that does not depend on its size. The row `padding` counts as unused."""
+    node = table._node
+    if node is not None and node.sink is not table._gradient:  # `testing` has put another node in its place.
+        return gather(wrap(read(table), node), indices)  # type: ignore[no-any-return]
+    # The graph keeps the table, which may change, but the VJP needs only its shape.
+    stand_in = wrap(borrow(table), node and LookupLeaf(node, row_gradient(table)))
+    return lookup(stand_in, indices, padding=padding)  # type: ignore[no-any-return]
+
+
+def _keeps_rows(x: Value, indices: Value) -> bool:
+    return isinstance(x, Tensor) and is_table(x) and (is_sparse(x) or indices.size <= _FEW_ROWS * len(x))
 
 
 def convert(tensor: Tensor, dtype: DTypeLike) -> None:
@@ -402,4 +455,12 @@ def _restore(kind: type[Tensor], value: Value, requires_grad: bool, gradient: Te
     tensor = object.__new__(kind)
     Tensor.__init__(tensor, value, requires_grad)
     tensor.grad = gradient
+    return tensor
+
+
+def _restore_sparse(kind: type[Tensor], value: Value, requires_grad: bool, rows: Maybe | None) -> Tensor:
+    tensor = _restore(kind, value, requires_grad, None)
+    row_gradient(tensor).is_sparse = True
+    if rows is not None:
+        gradient_cell(tensor).replace_rows(*rows)
     return tensor

@@ -76,6 +76,10 @@ class Shard(Batch):
     def count(self, local: int) -> int:
         return local * self._total // self._rows
 
+    def largest_count(self, local: int) -> int:
+        """A bound on any rank's count of something that grows no faster than the rows."""
+        return math.ceil(local / self._rows) * math.ceil(self._total / size)
+
     def mean(self, local_mean: Value) -> Value:
         return all_reduce(self.fraction * local_mean)
 

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from tinygrad_lite import trees
-from tinygrad_lite.autograd.tensor import Tensor, gradient_of, set_gradient
+from tinygrad_lite.autograd.presence import value_of
+from tinygrad_lite.autograd.tensor import Tensor, gradient_cell, gradient_of, is_sparse, set_gradient
 from tinygrad_lite.distributed.job import bulk, rank, size, world
 from tinygrad_lite.distributed.mixing import mixes_rows
+from tinygrad_lite.distributed.rows import all_gather_rows
 from tinygrad_lite.distributed.shard import Shard, all_reduce_coalesced
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.optim.base import Optimizer
-from tinygrad_lite.state import Maybe, active_tracer, peek, read, write
+from tinygrad_lite.state import active_tracer, peek, read, write
 from tinygrad_lite.training.data import ArrayData
 from tinygrad_lite.training.objective import Objective, forward
 from tinygrad_lite.training.passes import checked_count
@@ -50,14 +52,14 @@ class DataParallel(Strategy):
         x, y, weights = batch
         rows = len(trees.flatten(x)[0][0])
         if rows < size or self._mixes_rows:  # The batch cannot be sharded, so it is replicated.
-            return self._replicated_loss(objective, forward(model, x), y, weights, with_prediction)
+            return self._replicated_loss(objective, forward(model, x), y, weights, with_prediction, None)
         shard = Shard(rows)
         with shard.activate():
             prediction = forward(model, shard.of(x))
         if isinstance(prediction, Tensor) and _is_mean_over_rows(objective):
             return self._sharded_loss(objective, prediction, y, weights, with_prediction, shard)
         return self._replicated_loss(
-            objective, trees.map_leaves(shard.all_gather, prediction), y, weights, with_prediction
+            objective, trees.map_leaves(shard.all_gather, prediction), y, weights, with_prediction, shard
         )
 
     def broadcast[Decision](self, decision: Decision) -> Decision:
@@ -81,32 +83,36 @@ class DataParallel(Strategy):
         (part := fraction * loss).backward()
         report = objective.report(part, prediction, local_y, with_prediction)
         parts = [value if name in ("loss", "count") else shard.pad_to_global(value) for name, value in report.items()]
-        return dict(zip(report, self._all_reduce_gradients(parts), strict=True))
+        return dict(zip(report, self._all_reduce_gradients(parts, shard), strict=True))
 
     def _replicated_loss(
-        self, objective: Objective, prediction: Any, y: Any, weights: Any, with_prediction: bool
+        self, objective: Objective, prediction: Any, y: Any, weights: Any, with_prediction: bool, shard: Shard | None
     ) -> Report:
         """The loss of the whole batch, computed on every rank. Each backpropagates 1 / size of it."""
         loss = objective(prediction, y, weights)
         (part := loss / size).backward()
         return objective.report(loss, prediction, y, with_prediction) | {
-            "loss": self._all_reduce_gradients([read(part)])[0]
+            "loss": self._all_reduce_gradients([read(part)], shard)[0]
         }
 
-    def _all_reduce_gradients(self, others: list[Value]) -> list[Value]:
+    def _all_reduce_gradients(self, others: list[Value], shard: Shard | None) -> list[Value]:
         """Sum the gradients over the ranks, and with them some other values, which are returned."""
         parameters = [each for each in self._optimizer.parameters if each.requires_grad]
         # An eager model may skip a layer on some ranks only, so every parameter has its place in the message.
-        gradients = list(map(gradient_of, parameters))
-        flags = [each.is_present if type(each) is Maybe else each is not None for each in gradients]
-        has_gradient = np.stack(flags).astype(np.float32)
-        totals = all_reduce_coalesced([*map(_gradient_to_send, parameters), has_gradient, *others])
+        flags = [gradient_cell(each).is_present() for each in parameters]
+        dense = {each: _gradient_to_send(each) for each in parameters if not is_sparse(each)}
+        counts, *totals = all_reduce_coalesced([np.stack(flags).astype(np.float32), *dense.values(), *others])
+        dense = dict(zip(dense, totals, strict=False))
         for place, (parameter, flag) in enumerate(zip(parameters, flags, strict=True)):
             # What a trace knows in advance is the same on every rank.
             is_known = type(flag) is bool and active_tracer.get() is not None
-            is_present = flag if is_known else totals[len(parameters)][place] > 0
-            set_gradient(parameter, _in_memory_order(totals[place], parameter), is_present)
-        return totals[len(parameters) + 1 :]
+            is_present = flag if is_known else counts[place] > 0
+            if parameter in dense:
+                set_gradient(parameter, _in_memory_order(dense[parameter], parameter), is_present)
+            elif is_present is not False:
+                rows = all_gather_rows(parameter, counts[place] > 0, shard)
+                gradient_cell(parameter).replace_rows(rows, is_present)
+        return totals[len(dense) :]
 
 
 def _is_mean_over_rows(objective: Objective) -> bool:
@@ -115,8 +121,8 @@ def _is_mean_over_rows(objective: Objective) -> bool:
 
 
 def _gradient_to_send(parameter: Tensor) -> Value:
-    gradient = np.zeros(parameter.shape, parameter.dtype) if parameter.grad is None else read(parameter.grad)
-    return _in_memory_order(gradient, parameter)
+    gradient = value_of(gradient_of(parameter))
+    return _in_memory_order(np.zeros(parameter.shape, parameter.dtype) if gradient is None else gradient, parameter)
 
 
 def _in_memory_order(gradient: Value, parameter: Tensor) -> Value:

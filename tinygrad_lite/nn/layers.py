@@ -1,8 +1,10 @@
 """Dropout and embeddings."""
 
+from typing import Any
+
 import numpy as np
 
-from tinygrad_lite.autograd.tensor import Tensor, as_tensor
+from tinygrad_lite.autograd.tensor import Tensor, as_tensor, is_sparse, look_up, row_gradient
 from tinygrad_lite.errors import positive_sizes
 from tinygrad_lite.nn import init
 from tinygrad_lite.nn.batch import current_batch
@@ -37,11 +39,14 @@ class Dropout(Module):
 class Embedding(Module):
     """A table of `num_embeddings` vectors, looked up by integers of any shape. They start as standard normal.
 
-    The vector at `padding_idx` starts at zero and gets no gradient.
+    The vector at `padding_idx` starts at zero and gets no gradient. If it is `sparse`, a step of any optimizer updates
+    only the rows that were looked up, state and weight decay included, and takes no longer for a larger table.
 
     >>> Embedding(10, 4)([[1, 2, 1]]).shape
     (1, 3, 4)
     """
+
+    sparse = False
 
     def __init__(
         self,
@@ -49,6 +54,7 @@ class Embedding(Module):
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
+        sparse: bool = False,
         initializer: init.Initializer = init.normal,
     ) -> None:
         num_embeddings, embedding_dim = positive_sizes("Embedding", num_embeddings, embedding_dim)
@@ -61,16 +67,25 @@ class Embedding(Module):
         )
         if self.padding_idx is not None:
             self.weight.assign(self.weight.detach().at[self.padding_idx].set(0))
+        if sparse:
+            self.sparse = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # Optimizers see only the weight, so it carries the setting, even if it is replaced.
+        if name == "sparse" or (name == "weight" and self.sparse):
+            row_gradient(self.weight).is_sparse = bool(self.sparse)
 
     def forward(self, indices: Value) -> Tensor:
         indices, count = as_tensor(indices), len(self.weight)
         if indices.dtype.kind not in "iu":
             raise TypeError(f"Embedding looks up integers, not {indices.dtype}. Convert them with .astype(int).")
         message = f"Index {{value}} is not in this Embedding of {count}: indices must be 0 to {count - 1}."
-        vectors: Tensor = self.weight[require(indices, (indices >= 0) & (indices < count), message, IndexError)]
+        indices = require(indices, (indices >= 0) & (indices < count), message, IndexError)
+        vectors = look_up(self.weight, indices, self.padding_idx) if is_sparse(self.weight) else self.weight[indices]
         if self.padding_idx is None:
             return vectors
         return select((indices == self.padding_idx)[..., None], stop_gradient(vectors), vectors)  # type: ignore[no-any-return]
 
     def _describe(self) -> str:
-        return f"{self.num_embeddings}, {self.embedding_dim}"
+        return f"{self.num_embeddings}, {self.embedding_dim}" + (", sparse=True" if self.sparse else "")

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.control.cond import run_if
-from tinygrad_lite.autograd.tensor import Tensor, gradient_of, is_leaf
+from tinygrad_lite.autograd.tensor import Tensor, gradient_cell, gradient_of, is_leaf, is_sparse, is_table
 from tinygrad_lite.ops.arithmetic import astype
 from tinygrad_lite.ops.primitive import Value, as_array, as_number
 from tinygrad_lite.ops.reductions import sum as accurate_sum
 from tinygrad_lite.optim.flat_parameters import FlatParameters, StateCell
 from tinygrad_lite.optim.group import Group, Rate
-from tinygrad_lite.state import Cell, Maybe, active_tracer, peek, read, store, write
+from tinygrad_lite.optim.selection import Selection, coalesced
+from tinygrad_lite.state import Cell, Maybe, active_tracer, borrow, peek, read, store, write
 
 type Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
 type State = dict[str, Value]
@@ -83,20 +84,24 @@ class Optimizer:
 
     def step(self) -> None:
         """Update each parameter that has a gradient. The others, and their state, are left alone."""
-        gradients = {p: gradient for p in self._state if (gradient := gradient_of(p)) is not None}
+        methods = getattr(self.update, "__func__", None), getattr(self.decay, "__func__", None)
+        is_elementwise, is_eager = _ELEMENTWISE.issuperset(methods), active_tracer.get() is None
+        gradients, selections = self._gradients(is_elementwise)
         # In a trace, whether there is a gradient may depend on a branch that is taken at run time.
-        uncertain = {p: each for p, each in gradients.items() if type(each) is Maybe} if active_tracer.get() else {}
+        uncertain = {} if is_eager else {p: each for p, each in gradients.items() if type(each) is Maybe}
         for parameter, gradient in uncertain.items():
             gradients[parameter] = gradient.value
         if self.clip_norm is not None and gradients:
             scale = _clip_scale(gradients.values(), self.clip_norm)
             gradients = {parameter: gradient * scale for parameter, gradient in gradients.items()}
-        methods = getattr(self.update, "__func__", None), getattr(self.decay, "__func__", None)
-        # Compiled code needs no flat parameters: it fuses each update into the kernel that computes the gradient.
-        may_flatten = active_tracer.get() is None and _ELEMENTWISE.issuperset(methods)
         for group in self.param_groups:
             settings, parameters = group.at_this_step(), [p for p in group.params if p in gradients]
-            if may_flatten:
+            if selections:
+                for table in filter(selections.__contains__, parameters):
+                    self._update_rows(table, gradients[table], settings, selections[table])
+                parameters = [p for p in parameters if p not in selections]
+            # Compiled code needs no flat parameters: it fuses each update into the kernel that computes the gradient.
+            if is_eager and is_elementwise:
                 parameters = self._update_flat(group, parameters, gradients, settings)
             for parameter in parameters:
                 if parameter in uncertain:
@@ -109,7 +114,10 @@ class Optimizer:
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Set every parameter's gradient to None, or else those that exist to zero."""
         for parameter in self._state:
-            parameter.grad = None if set_to_none or parameter.grad is None else 0.0
+            if set_to_none:
+                parameter.grad = None
+            else:
+                gradient_cell(parameter).zero(parameter.shape, parameter.dtype)
 
     @property
     def parameters(self) -> list[Tensor]:
@@ -144,7 +152,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
         """Copies of the step count, the rates and each parameter's state, by name."""
-        return {name: np.array(read(cell), order="C") for name, cell in self.cells().items()}
+        return {name: np.array(borrow(cell), order="C") for name, cell in self.cells().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Overwrite the state: all of it or, with a ValueError, none."""
@@ -176,12 +184,39 @@ class Optimizer:
         cells = {f"{owner}.{name}": cell for owner, state in owners.items() for name, cell in state.items()}
         return {"steps": self._steps, **cells}
 
+    def _row_cells(self, table: Tensor) -> list[Cell]:
+        """A parameter, and that state of it which has a row for each of its rows."""
+        return [table, *[cell for cell in self._state[table].values() if peek(cell).shape[:1] == table.shape[:1]]]
+
     def _truncate_groups(self, count: int) -> None:
         """Undo `add_param_group`."""
         for group in self.param_groups[count:]:
             for parameter in group.params:
                 del self._state[parameter]
         del self.param_groups[count:]
+
+    def _ignores_zeros(self, group: Group) -> bool:
+        """Whether the built-in `update` changes neither an element nor its state where the gradient is zero."""
+        return False
+
+    def _gradients(self, is_elementwise: bool) -> tuple[dict[Tensor, Value], dict[Tensor, Selection]]:
+        """Each gradient. Where only some rows of a table are to be updated, it is that of a selection of them."""
+        gradients, selections = {}, {}
+        for group in self.param_groups:
+            for parameter in group.params:
+                if is_table(parameter) and (rows := self._rows_to_update(parameter, group, is_elementwise)):
+                    selections[parameter], gradients[parameter] = coalesced(rows, parameter.shape, is_elementwise)
+                elif (gradient := gradient_of(parameter)) is not None:
+                    gradients[parameter] = gradient
+        return gradients, selections
+
+    def _rows_to_update(self, table: Tensor, group: Group, is_elementwise: bool) -> Maybe | None:
+        """A table's gradient as `Rows`, if it is sparse or if the dense rule would give the same result."""
+        if not table.requires_grad:
+            return None
+        may_skip = is_elementwise and not group.weight_decay and self._ignores_zeros(group)
+        cell = gradient_cell(table)
+        return cell.sparse() if is_sparse(table) or (may_skip and read(cell) is None) else None
 
     def _update_flat(
         self, group: Group, parameters: list[Tensor], gradients: dict[Tensor, Value], settings: Group
@@ -196,15 +231,35 @@ class Optimizer:
         return flat.others
 
     def _update(self, parameter: Tensor, gradient: Value, group: Group) -> None:
-        cells, dtype, state = self._state[parameter], parameter.dtype, _State()
+        cells = self._state[parameter]
+        state = {name: _read_state(cell, parameter.dtype) for name, cell in cells.items()}
+        weight, state = self._checked_step(read(parameter), gradient, state, group)
         for name, cell in cells.items():
-            state[name] = _read_state(cell, dtype)
-        updated = self._apply_rule(read(parameter), gradient, state, group)
-        if state.keys() != cells.keys() or getattr(updated, "shape", None) != parameter.shape:
+            write(cell, state[name])
+        write(parameter, weight)
+
+    def _update_rows(self, table: Tensor, gradient: Value, group: Group, selection: Selection) -> None:
+        """Run the rule between a gather and a scatter, on the weight and on all state that has a row for each row."""
+        cells, row_cells = self._state[table], set(self._row_cells(table))
+        # Other state, such as a count of steps, changes whenever the table has a gradient.
+        parts = {n: selection if c in row_cells else Selection(None, selection.is_present) for n, c in cells.items()}
+        old = selection.read(table), {name: _read_state(cells[name], table.dtype, parts[name].read) for name in cells}
+        shown = {name: parts[name].shown(value) for name, value in old[1].items()}
+        with np.errstate(all="ignore"):  # The rule may divide by the zeros of entries that are not used.
+            weight, state = self._checked_step(selection.shown(old[0]), gradient, shown, group)
+        selection.mark(table)
+        for name, cell in cells.items():
+            parts[name].write(cell, old[1][name], state[name])
+        selection.write(table, old[0], weight)
+
+    def _checked_step(self, weight: Value, gradient: Value, state: State, group: Group) -> tuple[Value, State]:
+        """The new weight and state, in the shapes and dtypes of the old ones."""
+        new = _State(state)
+        updated = self._apply_rule(weight, gradient, new, group)
+        if new.keys() != state.keys() or getattr(updated, "shape", None) != weight.shape:
             raise TypeError("update() must return the new weight, and use only the state that initial_state() made.")
-        for name, cell in cells.items():
-            write(cell, _cast_like(peek(cell), state[name], name))
-        write(parameter, updated if updated.dtype is dtype else astype(updated, dtype))
+        updated = updated if updated.dtype is weight.dtype else astype(updated, weight.dtype)
+        return updated, {name: _cast_like(old, new[name], name) for name, old in state.items()}
 
     def _apply_rule(self, weight: Value, gradient: Value, state: State, group: Group) -> Value:
         if group.maximize:
@@ -225,20 +280,20 @@ class _State(dict[str, Value]):
         )
 
 
-def _read_state(cell: Cell, dtype: np.dtype[Any]) -> Value:
+def _read_state(cell: Cell, dtype: np.dtype[Any], reader: Callable[[Cell], Value] = read) -> Value:
     """Read one state entry for a weight of this dtype. Scalars stay in float64 without promoting the update."""
     value = peek(cell)
     if (value.dtype is dtype and value.ndim) or value.dtype.kind != "f":
-        return read(cell)
+        return reader(cell)
     if value.dtype != dtype and (value.shape or dtype == np.float64):
         # The model has been converted. This happens once, so it must not become part of a compiled step.
         store(cell, value.astype(dtype))
-    return read(cell) if value.shape else as_number(read(cell))
+    return reader(cell) if value.shape else as_number(reader(cell))
 
 
 def _cast_like(old: Value, new: Value, name: str) -> Value:
     """The new value with the shape and dtype of the old one, which compiled code overwrites in place."""
-    new = np.float64(new) if type(new) is float else as_array(new)
+    old, new = [np.float64(each) if type(each) is float else as_array(each) for each in (old, new)]
     if new.dtype is old.dtype and new.shape == old.shape:
         return new
     if new.shape != old.shape or not np.can_cast(new.dtype, old.dtype, "same_kind"):

@@ -46,6 +46,10 @@ class SGD(Optimizer):
         state["velocity"] = group.momentum * state["velocity"] - descent
         return weight + (group.momentum * state["velocity"] - descent if group.nesterov else state["velocity"])
 
+    def _ignores_zeros(self, group: Group) -> bool:
+        # A velocity is still cleared after its momentum has been set to 0.
+        return not group.momentum and not self._state[group.params[0]]
+
 
 class GradientDescent(SGD):
     """w ← w − ηg. `fit` takes one step for the whole data set."""
@@ -89,6 +93,9 @@ class AdaGrad(Optimizer):
         state["steps"] = state["steps"] + 1
         state["squares"] = state["squares"] + gradient * gradient
         return weight - rate * gradient / (np.sqrt(state["squares"]) + group.eps)
+
+    def _ignores_zeros(self, group: Group) -> bool:
+        return bool(group.eps > 0)  # Else an unused element is 0 / 0.
 
 
 class RMSprop(Optimizer):

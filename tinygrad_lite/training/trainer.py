@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from tinygrad_lite.autograd.modes import detecting_anomalies, recording, set_mode
-from tinygrad_lite.autograd.tensor import Tensor
+from tinygrad_lite.autograd.tensor import Tensor, has_gradient
 from tinygrad_lite.errors import DivergenceError, RangeError, user_line
 from tinygrad_lite.nn.module import Module, in_mode
 from tinygrad_lite.optim.base import Optimizer
@@ -50,7 +50,7 @@ class Trainer:
         def step(x: Any, y: Any, weights: Any) -> dict[str, Any]:
             clear_gradients()
             report = current_strategy.get().backpropagate(model, objective, (x, y, weights), with_prediction)
-            if all(parameter.grad is None for parameter in optimizer.parameters):
+            if not any(map(has_gradient, optimizer.parameters)):
                 raise ValueError("The loss depends on none of the optimizer's parameters, so nothing would be learned.")
             optimizer.step()
             clear_gradients()  # Gradients that do not outlive the step never have to be stored.

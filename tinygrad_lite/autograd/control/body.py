@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_lite.autograd.control.tracing import Trace, Variable
 from tinygrad_lite.autograd.discarding import DISCARDING
+from tinygrad_lite.autograd.gradients import LookupLeaf
 from tinygrad_lite.autograd.graph import Node, ancestry, leaf, oldest_first
 from tinygrad_lite.autograd.operands import PYTHON_NUMBERS
 from tinygrad_lite.autograd.results import NO_VALUE, Results, project
@@ -46,11 +47,20 @@ class Body:
         inner_bodies = [each for node in nodes if isinstance(each := node.options.get("body"), Body)]
         # Whether only run time tells which of its operations run.
         self.is_dynamic: bool = self.region.trips.kind != "scan" or any(body.is_dynamic for body in inner_bodies)
+        self.has_while: bool = self.region.trips.kind == "while" or any(body.has_while for body in inner_bodies)
+        # The presence flags of its results, from the presence pass that comes just before a VJP.
+        self.flags: ByResult = {}
 
     @property
     def leaves(self) -> list[Node | None]:
         """The node within the body for each operand of the region."""
         return [*self.carries, *self.rows, *[each.node for each in self._stand_ins.values()]]
+
+    @property
+    def lookups(self) -> dict[int, LookupLeaf]:
+        """The operands that are tables in a lookup, by their numbers."""
+        captured = enumerate(self.captured, len(self.carries) + len(self.rows))
+        return {number: each.node for number, each in captured if type(each.node) is LookupLeaf}
 
     def lifter(self, rows: dict[Hashable, Value], operands: Sequence[Value]) -> Lift:
         """For the backward region: finds a recorded value among the residuals' rows and the operands."""

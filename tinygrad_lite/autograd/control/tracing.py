@@ -154,6 +154,7 @@ class Trace(_Overlay):
     ) -> None:
         super().__init__(outer)
         self.region, self.start, self.stacks, self._cells = region, start, stacks, cells
+        self.is_in_dynamic_region = outer.is_in_dynamic_region or region.trips.kind != "scan"
         self.carries = [_stand_in(region.carry, *pair) for pair in zip(start.variables, needs_gradient, strict=True)]
         self.rows = [_stand_in(region.row, each, each.node is not None) for each in stacks.variables]
         self._carried_cells = {cell: trees.map_leaves(region.carry, value) for cell, value in cells.items()}

@@ -33,8 +33,14 @@ def lower_gather(builder: StepBuilder, node: Node, x: Node, *indices: Node) -> A
     ):
         later = [a._replace(buffer=replace(a.buffer, is_upcoming=True)) for a in _broadcast_all(builder, upcoming)]
         code.append(Instruction("prefetch", node.dtype, *indexed(code, table, later)))
-    code.append(Instruction("load", node.dtype, *indexed(code, table, _broadcast_all(builder, indices))))
-    return builder.stored(node.shape, code, dense(node.shape, node.dtype))
+    return _gathered(builder, node, table, indices, code)
+
+
+def lower_last_written(builder: StepBuilder, node: Node, values: Node, *indices: Node, shape: Shape) -> Access:
+    """The scratch array needs no clearing, since only what has just been written is read."""
+    scratch = dense(shape, node.dtype)
+    _scatter(builder, "store", scratch, shape, values, indices)
+    return _gathered(builder, node, scratch, indices, [])
 
 
 def lower_scatter_add(builder: StepBuilder, node: Node, values: Node, *indices: Node, shape: Shape) -> Access:
@@ -56,6 +62,13 @@ def lower_update(
         operation = "store" if node.primitive is update_set else "accumulate"
         _scatter(builder, operation, view.with_strides(view.strides[axis] for axis in order), shape, values, indices)
     return result
+
+
+def _gathered(
+    builder: StepBuilder, node: Node, table: Access, indices: Sequence[Node], code: list[Instruction]
+) -> Access:
+    code.append(Instruction("load", node.dtype, *indexed(code, table, _broadcast_all(builder, indices))))
+    return builder.stored(node.shape, code, dense(node.shape, node.dtype))
 
 
 def _scatter(

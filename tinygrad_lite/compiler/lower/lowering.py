@@ -18,7 +18,7 @@ from tinygrad_lite.compiler.lower.builder import Rule, StepBuilder
 from tinygrad_lite.compiler.lower.checks import lower_require
 from tinygrad_lite.compiler.lower.convolution import lower_correlation
 from tinygrad_lite.compiler.lower.elementwise import lower_elementwise, lower_reduction
-from tinygrad_lite.compiler.lower.indexing import lower_gather, lower_scatter_add, lower_update
+from tinygrad_lite.compiler.lower.indexing import lower_gather, lower_last_written, lower_scatter_add, lower_update
 from tinygrad_lite.compiler.lower.matmul import lower_matmul
 from tinygrad_lite.compiler.lower.scans import lower_prefix_scan
 from tinygrad_lite.compiler.lower.searching import lower_searchsorted
@@ -28,6 +28,7 @@ from tinygrad_lite.ops.convolution import valid_correlation
 from tinygrad_lite.ops.indexing import gather, scatter_add, slice_scatter
 from tinygrad_lite.ops.primitive import Primitive
 from tinygrad_lite.ops.products import matmul_p
+from tinygrad_lite.ops.rows import last_written
 from tinygrad_lite.ops.scans import cumprod_p, cumsum_p
 from tinygrad_lite.ops.shapes import concatenate_p
 from tinygrad_lite.ops.sorting import searchsorted_p
@@ -38,6 +39,7 @@ _RULES_FOR_ANY_DTYPE: dict[Primitive, Rule] = {
     concatenate_p: lower_concatenate,
     gather: lower_gather,
     update_set: lower_update,
+    last_written: lower_last_written,
 }
 # These add or multiply, which kernels do not do on booleans or float16.
 _RULES: dict[Primitive, Rule] = _RULES_FOR_ANY_DTYPE | {

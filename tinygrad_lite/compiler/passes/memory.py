@@ -4,19 +4,14 @@ import bisect
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
-from typing import Any
-
-import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Buffer
-from tinygrad_lite.compiler.ir.graph import DType, Order
 from tinygrad_lite.compiler.ir.steps import Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.tuning import TUNING
-from tinygrad_lite.ops.primitive import Shape
+from tinygrad_lite.ops.aligned import ALIGNMENT as ALIGNMENT
+from tinygrad_lite.ops.aligned import allocate as allocate
 
-# A cache line, and the widest vector.
-ALIGNMENT = 64
 PAGE = 4096
 
 
@@ -103,9 +98,3 @@ def _first_gap(live: list[tuple[int, int, int]], length: int) -> int:
             break
         position = max(position, end)
     return position
-
-
-def allocate(shape: Shape, dtype: DType, order: Order = "C") -> np.ndarray[Any, Any]:
-    """An empty array that starts on a cache line."""
-    memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT, order=order)

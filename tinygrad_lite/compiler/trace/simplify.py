@@ -25,6 +25,7 @@ from tinygrad_lite.ops.indexing import gather, scatter_add, slice_p, slice_scatt
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import sum_p
+from tinygrad_lite.ops.rows import last_written
 from tinygrad_lite.ops.scans import prod_p
 from tinygrad_lite.ops.shapes import broadcast_p, concatenate_p, reshape_p, shape_only, transpose_p
 from tinygrad_lite.ops.sorting import argsort_p
@@ -38,7 +39,7 @@ def prepared(primitive: Primitive, operands: list[Symbolic], options: dict[str, 
     if primitive in (*_CONTRACTIONS, concatenate_p):
         dtype = np.result_type(*[operand.dtype for operand in operands])
         return [astype(operand, dtype) for operand in operands]
-    if primitive in (gather, scatter_add) and all(index.size for index in operands[1:]):
+    if primitive in (gather, scatter_add, last_written) and all(index.size for index in operands[1:]):
         shape = options.get("shape", operands[0].shape)
         return [operands[0], *map(gathers.checked, operands[1:], shape)]
     if primitive in (update_set, update_add) and all(index.size for index in operands[2:]):
