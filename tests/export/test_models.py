@@ -111,7 +111,7 @@ def test_a_weight_may_have_the_name_of_the_output(check):
 
 
 def test_a_tied_weight_is_stored_once(check):
-    model = nn.Sequential(nn.Embedding(9, 4), nn.Dense(4, 9))
+    model = nn.Sequential(nn.Embedding(9, 4, sparse=True), nn.Dense(4, 9))
     model[1].weight = model[0].weight
     names = [each.name for each in check(model, symbols(9, 3)).graph.initializer]
     assert [name for name in names if "weight" in name] == ["0.weight"]

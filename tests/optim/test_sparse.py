@@ -274,7 +274,7 @@ def test_a_copy_is_sparse_and_so_is_a_new_weight(duplicate):
 def test_other_tools_see_an_ordinary_table():
     embedding = table(padding_idx=3)
     gradcheck(lambda: sines(embedding, BATCHES[1]))
-    assert "words" in str(tl.draw(sines(embedding, [1]), {"words": embedding.weight}).dot)
+    assert "words" in str(tl.draw(sines(embedding, [1]), {"words": embedding.weight}))
     with tl.detect_anomaly(), pytest.raises(FloatingPointError, match="sqrt"):
         np.sqrt(embedding([1]) - embedding([1]).detach()).sum().backward()
 
