@@ -40,13 +40,16 @@ def train(kind, function, validation_step, seed):
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--plot", default="optimizers.png", help="where to save the curves")
+parser.add_argument("--seeds", type=int, default=9, help="each curve is the median of this many runs")
 arguments = parser.parse_args()
+if arguments.seeds < 1:
+    parser.error("--seeds must be at least 1")
 
 figure, panels = plt.subplots(2, 2, figsize=(11, 7), sharex=True, layout="tight")
-print(f"{'task':8} {'optimizer':16} {'training':>9} {'validation':>11}  compiled   (median error of nine seeds)")
+print(f"{'task':8} {'optimizer':16} {'training':>9} {'validation':>11}  compiled   (median error over the seeds)")
 for (task, (function, step)), row in zip(TASKS.items(), panels, strict=True):
     for kind in RATES:
-        runs = [train(kind, function, step, seed) for seed in range(9)]
+        runs = [train(kind, function, step, seed) for seed in range(arguments.seeds)]
         curves = [np.median([run[name] for run in runs], axis=0) for name in ("loss", "val_loss")]
         compiled = all(run.compiled for run in runs)
         print(f"{task:8} {kind.__name__:16} {curves[0][-1]:9.2e} {curves[1][-1]:11.2e}  {compiled}")

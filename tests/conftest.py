@@ -26,6 +26,15 @@ def pytest_configure(config):
         cache = tempfile.TemporaryDirectory()
         config.add_cleanup(cache.cleanup)
         os.environ["TINYGRAD_LITE_CACHE"] = cache.name
+        # The threads of NumPy's and PyTorch's libraries spin, and so crawl when other workers have the cores.
+        os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cached_bytecode(tmp_path_factory):
+    """Many tests start a process, which without bytecode takes seconds to compile the modules that it imports."""
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(tmp_path_factory.mktemp("bytecode")))
 
 
 @pytest.fixture(autouse=True)

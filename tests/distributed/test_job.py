@@ -56,7 +56,8 @@ def test_a_compiled_step_has_one_all_reduce_in_the_models_dtype(job):
 
 
 def test_ranks_on_one_machine_share_its_cores(job, monkeypatch):
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    for name in "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS":
+        monkeypatch.delenv(name, raising=False)
     script = """
         from threadpoolctl import threadpool_info
         say(tl.get_num_threads(), *[each["num_threads"] for each in threadpool_info()])

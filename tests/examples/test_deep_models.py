@@ -44,6 +44,7 @@ def validation_loss(text):
 
 @needs_data
 @pytest.mark.parametrize(("epochs", "accuracy"), [(1, 97), pytest.param(10, 98.7, marks=full)])
+@pytest.mark.long
 def test_lenet(epochs, accuracy):
     text = output("mnist.py", "--data", Path(DATA, "mnist"), "--model", "lenet", "--epochs", epochs)
     assert "compiled: True" in text
@@ -53,6 +54,7 @@ def test_lenet(epochs, accuracy):
 @needs_data
 # The frequencies of the characters alone give 3.35.
 @pytest.mark.parametrize(("steps", "loss"), [(150, 2.7), pytest.param(2000, 1.92, marks=full)])
+@pytest.mark.long
 def test_shakespeare(steps, loss):
     text = output("shakespeare.py", Path(DATA, "text/tinyshakespeare.txt"), "--steps", steps, "--length", 200)
     assert validation_loss(text) <= loss
@@ -108,6 +110,7 @@ def loss_of_names_in_pytorch(path, epochs):
 
 @needs_data
 @pytest.mark.parametrize("epochs", [1, pytest.param(8, marks=full)])
+@pytest.mark.long
 def test_names_does_as_well_as_pytorch(epochs):
     path = Path(DATA, "text/names.txt")
     expected, text = loss_of_names_in_pytorch(path, epochs), output("names.py", path, "--epochs", epochs)

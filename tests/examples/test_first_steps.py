@@ -35,14 +35,17 @@ def test_xor(tmp_path):
     assert "compiled: True" in text
 
 
-def test_optimizers(tmp_path):
-    rows = re.findall(r"^(sum|product) +\w+ +(\S+) +\S+ +True$", output("optimizers.py", tmp_path), re.MULTILINE)
+@pytest.mark.parametrize("options", [["--seeds", "1"], pytest.param([], marks=pytest.mark.long)], ids=str)
+def test_optimizers(tmp_path, options):
+    text = output("optimizers.py", tmp_path, *options)
+    rows = re.findall(r"^(sum|product) +\w+ +(\S+) +\S+ +True$", text, re.MULTILINE)
     assert len(rows) == 12
     assert [(task, error) for task, error in rows if not float(error) < {"sum": 0.001, "product": 0.02}[task]] == []
     assert (tmp_path / "optimizers.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.skipif(not DATA, reason="TINYGRAD_LITE_DATA does not name the folder that holds mnist/")
+@pytest.mark.long
 def test_mnist(tmp_path):
     text = output("mnist.py", tmp_path, "--data", Path(DATA).resolve() / "mnist")
     assert "compiled: True" in text

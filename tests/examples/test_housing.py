@@ -28,6 +28,7 @@ def errors(result):
 
 @pytest.mark.skipif(not DATA, reason="TINYGRAD_LITE_DATA does not name the folder with tabular/housing.csv")
 @pytest.mark.parametrize("seed", ["0", "1"])
+@pytest.mark.long
 def test_the_error_is_no_worse_than_scikit_learns(tmp_path, seed):
     data = Path(DATA).resolve() / "tabular" / "housing.csv"
     result = run(tmp_path, "--data", data, "--plot", "losses.png", "--seed", seed)

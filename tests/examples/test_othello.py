@@ -69,6 +69,7 @@ def test_it_wins_after_learning_from_its_own_games(trained):
 
 
 @needs_data
+@pytest.mark.long
 def test_it_wins_after_learning_from_tournament_games(tmp_path):
     check_strength(run("train.py", tmp_path, "--games", Path(DATA).resolve() / "othello", "--model", "wthor.model"))
     assert (tmp_path / "wthor.model").is_file()

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn import neural_network
-from threadpoolctl import threadpool_limits
 
 import tinygrad_lite.sklearn
 from benchmarks.tables import TABLES, load
@@ -14,7 +13,9 @@ from benchmarks.tables import TABLES, load
 DATA = os.environ.get("TINYGRAD_LITE_DATA")
 
 
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize(
+    "table", [pytest.param(name, marks=[pytest.mark.long] * (name != "digits")) for name in TABLES]
+)
 def test_scores(table):
     if table != "digits" and not DATA:
         pytest.skip("TINYGRAD_LITE_DATA does not name the folder with tabular/")
@@ -24,6 +25,5 @@ def test_scores(table):
         kind = getattr(module, TABLES[table][0])
         return np.array([kind(max_iter=30, random_state=s).fit(x, y).score(x_test, y_test) for s in range(4)])
 
-    with threadpool_limits(1):  # BLAS threads crawl when other tests use the cores.
-        ours, theirs = scores(tinygrad_lite.sklearn), scores(neural_network)
+    ours, theirs = scores(tinygrad_lite.sklearn), scores(neural_network)
     assert abs(ours.mean() - theirs.mean()) < 2 * theirs.std(ddof=1)
