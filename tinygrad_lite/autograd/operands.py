@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_lite.ops.arithmetic import astype, cast
-from tinygrad_lite.ops.foreign import refuse_foreign
+from tinygrad_lite.ops.foreign import is_masked_array, refuse_foreign
 from tinygrad_lite.ops.primitive import Operand, Value
 
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -31,7 +31,7 @@ def copy_as_array(data: Any, dtype: DTypeLike | None = None, is_operand: bool = 
     if type(data) not in _PLAIN:
         if is_operand:
             refuse_foreign(data)
-        if isinstance(data, np.ma.MaskedArray):
+        if is_masked_array(data):
             raise TypeError("A Tensor cannot keep the mask of a masked array. Pass array.filled(value) instead.")
         data = np.asarray(data)  # Asked for a copy, PyTorch warns.
         if data.dtype == object:  # So it is for a table whose columns have types that NumPy lacks.

@@ -9,7 +9,6 @@ import random
 import re
 import sys
 import threading
-import traceback
 import types
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -193,9 +192,10 @@ class _Monitor:
             # Another thread may run on without starting any function, and must be noticed all the same.
             others = sys._current_frames()
             del others[observer.thread]  # This frame would refer to itself, and keep its callers' variables alive.
-            for innermost in others.values():
-                for frame, _ in traceback.walk_stack(innermost):
-                    self.follow(frame.f_code)
+            frames = list(others.values())
+            for frame in frames:
+                self.follow(frame.f_code)
+                frames += [frame.f_back] if frame.f_back else []
 
     def follow(self, code: types.CodeType) -> None:
         """Monitor the lines and calls of some code too, until the last observer is removed."""

@@ -6,7 +6,6 @@ import contextvars
 import functools
 import importlib
 import io
-import logging
 import operator
 import os
 import queue
@@ -75,8 +74,7 @@ _INERT = (
 _KNOWN = {*_INERT, *IMMUTABLE, *CONTAINERS, *FROZEN_CONTAINERS, *PARTS, *ROUTINES, *SLOTS}
 
 _CLOCKS = {"time", "monotonic", "perf_counter", "process_time", "thread_time", "now", "utcnow", "today", "urandom"}
-_LOGGING = "debug", "info", "warning", "error", "exception", "critical", "log"
-_OUTPUT = [print, warnings.warn, *[getattr(owner, name) for owner in (logging, logging.Logger) for name in _LOGGING]]
+_LOGGING = {"debug", "info", "warning", "error", "exception", "critical", "log"}
 
 
 def is_trusted(module: object) -> bool:
@@ -159,4 +157,7 @@ def is_clock(function: Any) -> bool:
 def is_output(value: object) -> bool:
     """Whether this is a function or a stream that only writes output, which happens while tracing and not later."""
     is_sink = issubclass(type(value), io.IOBase) and not value.closed and not value.readable()  # type: ignore[attr-defined]
-    return is_sink or any(value is each for each in (*_OUTPUT, sys.stdout, sys.stderr))
+    # By name, since importing `logging` would slow a first call.
+    if type(value) is types.FunctionType and value.__globals__.get("__name__") == "logging":
+        return value.__qualname__.removeprefix("Logger.") in _LOGGING
+    return is_sink or any(value is each for each in (print, warnings.warn, sys.stdout, sys.stderr))

@@ -38,3 +38,8 @@ def defer_to_foreign(ufunc: np.ufunc, *operands: Value) -> Any:
     """Defer an operator as ndarray does: call the ufunc, or return NotImplemented if an operand opts out."""
     opts_out = any(getattr(type(operand), "__array_ufunc__", True) is None for operand in operands)
     return NotImplemented if opts_out else ufunc(*operands)
+
+
+def is_masked_array(value: object) -> bool:
+    """Whether this is an `np.ma.MaskedArray`. Naming that class would import its module, which is slow."""
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")

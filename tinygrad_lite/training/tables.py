@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
+from tinygrad_lite.ops.foreign import is_masked_array
 from tinygrad_lite.training import frames
 
 type Array = NDArray[Any]
@@ -132,7 +133,7 @@ def _working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def _numeric(data: Any, name: str) -> Array:
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass .toarray() of it, or a source of dense batches.")
-    if isinstance(data, np.ma.MaskedArray):
+    if is_masked_array(data):
         data = np.ma.filled(data.astype(float), np.nan) if np.ma.is_masked(data) else data.data
     data = frames.with_missing_values(data)
     try:

@@ -1,8 +1,9 @@
 """A program as text, with the time that each step takes."""
 
-import statistics
 import time
 from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from tinygrad_lite.compiler.ir.steps import Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
@@ -26,7 +27,7 @@ def timed_plan(run: Executor) -> str:
     while len(samples) < 3 or time.perf_counter() < end:
         samples.append(trial.timings())
     leaves = [step for step in walk(program.steps) if not isinstance(step, Region)]
-    times = {id(step): 1e6 * statistics.median(sample[id(step)] for sample in samples) for step in leaves}
+    times = {id(step): 1e6 * float(np.median([sample[id(step)] for sample in samples])) for step in leaves}
     header = f"{len(times)} steps take {sum(times.values()):,.1f} µs, of which about 0.5 µs each is the timing."
     return "\n".join([header, *_lines(program.steps, times)])
 

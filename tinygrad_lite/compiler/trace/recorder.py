@@ -36,7 +36,7 @@ from tinygrad_lite.compiler.trace.tapes import Tape, tape_for
 from tinygrad_lite.errors import TraceError, user_line
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import require_p
-from tinygrad_lite.ops.foreign import refuse_foreign
+from tinygrad_lite.ops.foreign import is_masked_array, refuse_foreign
 from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value, broadcast_shapes
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import sum_p
@@ -170,7 +170,7 @@ class Recorder:
         return self.node(primitive, tuple([operand.node for operand in operands]), options, shape, dtype)
 
     def _converted(self, data: Any, dtype: DType | None) -> Symbolic:
-        if isinstance(data, np.ndarray) and hasattr(data, "mask"):
+        if is_masked_array(data):
             self.refuse("Compiled code cannot keep the mask of a masked array. Pass array.filled(value) instead.")
         with np.errstate(over="ignore"):
             return self._constant(np.asarray(data, dtype))
