@@ -2,13 +2,14 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 from tinygrad_lite.compiler.codegen import native
 from tinygrad_lite.compiler.ir import target
 from tinygrad_lite.compiler.ir.buffers import Slot
 from tinygrad_lite.compiler.ir.graph import Graph
 from tinygrad_lite.compiler.ir.printer import Printer
-from tinygrad_lite.compiler.ir.steps import MemoryPlan, PrefixScan, Stage, Step, walk
+from tinygrad_lite.compiler.ir.steps import HostCall, MemoryPlan, PrefixScan, Stage, Step, walk
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.lower.control import lower
@@ -22,6 +23,7 @@ from tinygrad_lite.compiler.passes.in_place import update_in_place
 from tinygrad_lite.compiler.passes.prepacking import prepack
 from tinygrad_lite.compiler.passes.scheduling import tile_all
 from tinygrad_lite.compiler.runtime.program import Program
+from tinygrad_lite.compiler.trace.polymorphism import Instance
 from tinygrad_lite.compiler.tuning import TUNING
 
 # It is shown the name of each pass, and the IR after it.
@@ -59,7 +61,7 @@ def run_passes(graph: Graph, processor: Target, streamed: int = 0, *more: Observ
     # Tiles are the units that threads share.
     tiled = after("workshare", workshare(tiled, processor))
     # Last, since passes add buffers and reorder steps.
-    return after("plan_memory", MemoryPlan(tiled, *memory.plan(tiled))), slots
+    return after("plan_memory", memory.plan(tiled)), slots
 
 
 def compile_graph(graph: Graph, streamed: int = 0) -> Program:
@@ -79,6 +81,18 @@ def generate_code(plan: MemoryPlan, slots: list[Slot], processor: Target) -> Pro
     kernels = _kernels(plan.steps)
     functions = dict(zip(map(id, kernels), native.compile_kernels(kernels, processor), strict=True))
     return Program(plan.steps, slots, plan.offsets, plan.arena_bytes, functions, native.driver(processor))
+
+
+def specialize(program: Program, instance: Instance) -> Program:
+    """A polymorphic program with its memory planned for one instance. The steps and the machine code are shared."""
+    plan = memory.plan(program.steps, instance.sizes)
+    for observe in observers:
+        observe("specialize", plan)
+    slots = [slot._replace(shape=tuple(map(plan.sizes, slot.shape))) for slot in program.slots]
+    options = {call: instance.nodes[call.node].options for call in walk(plan.steps) if isinstance(call, HostCall)}
+    return replace(
+        program, slots=slots, offsets=plan.offsets, arena_bytes=plan.arena_bytes, sizes=plan.sizes, options=options
+    )
 
 
 def stage_texts(graph: Graph, streamed: int = 0) -> dict[str, str]:

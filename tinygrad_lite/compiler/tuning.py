@@ -23,6 +23,10 @@ class Tuning:
     longest_float32_scatter: int = 65_536
     # How deep a tree of additions is searched for sparse updates. The search is repeated for each addition.
     deepest_sparse_sum: int = 8
+    # A polymorphic program takes extents up to these factors from the ones that it was tuned for. Beyond them, its sums
+    # would be too long to be accurate, or its threads have too little to do.
+    most_growth: int = 8
+    most_shrinkage: int = 32
 
     # Lowering.
     # Compile time grows faster than a kernel's length, which these bound for inlining and for fusion.
@@ -118,6 +122,8 @@ class Tuning:
     interleave_latency: int = 70
     # but multiplies the code, so a kernel must take this long to repay the time to compile it.
     interleave_cycles: int = 5000
+    # It also widens the masked end of a symbolic extent, which must be this long for that to count for little.
+    shortest_interleaved: int = 256
     # A matmul prefetches the next rows of an operand this large, which is unlikely to be in a core's own caches.
     prefetched_operand_bytes: int = 256 * KIB
 

@@ -11,6 +11,7 @@ from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import recording
 from tinygrad_lite.autograd.tensor import Tensor, is_leaf
 from tinygrad_lite.jit.conditions import Condition, conjunction
+from tinygrad_lite.jit.shapes import Shapes
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import Cell, read
 
@@ -21,10 +22,15 @@ _ARRAY_PROTOCOLS = "__dlpack__", "__arrow_c_array__", "__arrow_c_stream__"
 class Call(NamedTuple):
     """Calls with equal `key`s can share a trace. `inputs` has the values for the leaves that are run-time inputs."""
 
-    key: Hashable
+    kind: Hashable
+    shapes: Shapes
     inputs: list[Value]
     leaves: list[Any]
     structure: trees.Structure
+
+    @property
+    def key(self) -> Hashable:
+        return self.kind, self.shapes
 
 
 def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], tensors_are_state: bool) -> Call:
@@ -39,11 +45,11 @@ def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], tensors_a
         elif isinstance(leaf, Tensor):
             logits = leaf._logits
             inputs += [read(leaf)] if logits is None else [read(leaf), read(logits.values)]
-            key.append((Tensor, leaf.shape, leaf.dtype, leaf._node is None, is_leaf(leaf), logits and logits.kind))
+            key.append((Tensor, leaf.dtype, leaf._node is None, is_leaf(leaf), logits and logits.kind))
         else:
             inputs.append(leaf)
-            key.append(float if type(leaf) is float else (leaf.shape, leaf.dtype, isinstance(leaf, np.generic)))
-    return Call(tuple(key), inputs, leaves, structure)
+            key.append(float if type(leaf) is float else (leaf.dtype, isinstance(leaf, np.generic)))
+    return Call(tuple(key), tuple([getattr(each, "shape", ()) for each in inputs]), inputs, leaves, structure)
 
 
 def recognizer(call: Call, conditions: list[Condition], refused: Set[Cell]) -> Callable[..., Any] | None:

@@ -12,11 +12,13 @@ from tinygrad_lite.autograd.tensor import Logits, wrap
 from tinygrad_lite.compiler.cores import shard_count
 from tinygrad_lite.compiler.ir.buffers import Packing, Slot
 from tinygrad_lite.compiler.passes.memory import ALIGNMENT, allocate
-from tinygrad_lite.compiler.pipeline import compile_graph, stage_texts
+from tinygrad_lite.compiler.pipeline import stage_texts
 from tinygrad_lite.compiler.runtime.executor import Array, Executor
 from tinygrad_lite.compiler.runtime.prepacked import Prepacked, prepacked
 from tinygrad_lite.compiler.runtime.profile import timed_plan
+from tinygrad_lite.compiler.runtime.program import Program
 from tinygrad_lite.compiler.runtime.threads import get_num_threads
+from tinygrad_lite.compiler.runtime.workspace import Workspace
 from tinygrad_lite.compiler.trace.tapes import has_tape
 from tinygrad_lite.errors import RangeError
 from tinygrad_lite.jit.arguments import Call, recognizer
@@ -33,28 +35,50 @@ _NODES = {"tensor": None, "tensor without its graph": UNRECORDED}
 _UNMADE = object()
 
 
+class SharedMemory:
+    """What the versions of a function share, so that memory follows the largest of them and not their number."""
+
+    def __init__(self) -> None:
+        self.workspace = Workspace()
+        self._ids: dict[Cell, int] = {}
+        self._holders: weakref.WeakSet[Executable] = weakref.WeakSet()
+
+    def note_bound(self, cell: Cell, array: Value, holder: Executable) -> None:
+        """When a cell has a new array, the other versions let go of their state, which would keep the old one alive."""
+        if self._ids.setdefault(cell, id(array)) != id(array):
+            for other in self._holders:
+                if other is not holder:
+                    other.release_state()
+            self._holders.clear()
+            self._ids[cell] = id(array)
+        self._holders.add(holder)
+
+
 class Executable:
     """One version of a compiled function. Call `is_current` before each use, from one thread at a time."""
 
-    def __init__(self, trace: Trace, guard: Guard, argument_count: int, is_streamed: bool) -> None:
+    def __init__(
+        self, trace: Trace, guard: Guard, program: Program, memory: SharedMemory, argument_count: int, is_streamed: bool
+    ) -> None:
         self.trace, self.guard, self._shards = trace, guard, shard_count()
-        self.is_reusable = not guard.change and (is_streamed or not guard.opaque)
+        self.is_reusable = guard.lasts(is_streamed)
         self._streamed = argument_count * is_streamed
-        self.program = compile_graph(trace.graph, self._streamed)
+        self.program, self._memory = program, memory
         slots, first_output = self.program.slots, len(trace.graph.inputs)
         self._arguments = range(argument_count)
         self._outputs = range(first_output, len(slots) - len(trace.created) - len(trace.optional))
-        self._run = Executor(self.program, [*self._arguments, *self._outputs])
+        self._run = Executor(self.program, [*self._arguments, *self._outputs], memory.workspace)
         self._stages: list[Any] = []
         self._large_outputs = [slot for slot in self._outputs if slots[slot].bytes > _SMALL]
-        self._is_small = all(slots[slot].bytes <= _SMALL for slot in (*self._arguments, *self._outputs))
+        self._large = [slot for slot in (*self._arguments, *self._outputs) if slots[slot].bytes > _SMALL]
         self._recognizer: Any = _UNMADE
         self._proxy = weakref.proxy(self)  # The recognizer must not keep its owner, and so the arena, alive.
         # The usual result, one small Tensor, is put together without a walk over a tree.
         is_usual = trace.structure is None and trace.results[0].detail is None and not self._large_outputs
         self._only_node: Any = _NODES.get(trace.results[0].kind, _UNMADE) if is_usual else _UNMADE
         for slot, constant in trace.constants.items():
-            self._run.bind(slot, constant if constant.ndim == 0 else _copy(constant, slots[slot]))
+            self._run.bind(slot, _copy(constant, slots[slot]) if slots[slot].shape else constant)
+        trace.constants = {}  # They would be held twice.
         self._flags = {cell: self._bind_new(slot) for cell, slot in trace.optional.items()}
         self._sources: dict[int, Value] = {}
         self._prepacked: dict[Packing, Prepacked] = {}
@@ -93,15 +117,18 @@ class Executable:
         if self._pending or self._flags:
             self._commit()
         if self._only_node is not _UNMADE:
+            if self._large:
+                self._run.release(self._large)
             return wrap(stages[self._outputs.start].copy(), self._only_node)
         bound = self._run.bound
         outputs = iter([bound[slot] if stages[slot] is None else bound[slot].copy() for slot in self._outputs])
+        self._run.release(self._large)
         return trees.unflatten(self.trace.structure, [_rebuild(result, outputs) for result in self.trace.results])
 
     def repeat(self, stacks: Sequence[Array]) -> Any:
         """Run for as many rows of the stacks as one native call can, and return the results as stacked arrays."""
         trace, count = self.trace, len(stacks[0])
-        if count == 1 and self._is_small:
+        if count == 1 and not self._large:
             return self._repeat_once(stacks)
         replaced = {*trace.created, *trace.cleared, *trace.optional}
         if not replaced.isdisjoint(trace.read) or trace.created.keys() & trace.found_empty:
@@ -122,7 +149,7 @@ class Executable:
                 raise
             # The rows before a failed check have had their effect. The next call starts with it, and so raises.
             outputs = [output[: self._run.completed] for output in outputs]
-        self._run.release()
+        self._run.release([*self._arguments, *self._outputs])
         self._commit()
         return trees.unflatten(trace.structure, outputs)
 
@@ -144,6 +171,11 @@ class Executable:
     def stages(self) -> dict[str, str]:
         """The program as text, after each pass."""
         return stage_texts(self.trace.graph, self._streamed)
+
+    def release_state(self) -> None:
+        """Let go of the cells' arrays, until the next call."""
+        self._revision, self._sources, self._pending, self._prepacked = None, {}, [], {}
+        self._run.release([*self.trace.read.values(), *self.trace.created.values(), *self.program.packings])
 
     def _repeat_once(self, stacks: Sequence[Array]) -> Any:
         stages = self._stages or self._stage()
@@ -197,6 +229,7 @@ class Executable:
             else:
                 self._sources.pop(slot, None)
                 self._pending.append((cell, self._bind_new(slot)))
+                self._memory.note_bound(cell, self._run.bound[slot], self)
         self._revision = seen
         return True
 
@@ -208,6 +241,7 @@ class Executable:
         if self._sources.get(slot) is value:
             return
         self._sources.pop(slot, None)  # Ctrl-C or a lack of memory must not leave it noted as bound.
+        self._memory.note_bound(cell, value, self)
         for packing in [each for each in self.program.packings if each.slot == slot]:
             # Once it has been read an array never changes, so what is packed from it cannot go stale.
             packed = prepacked(read(cell), packing)
@@ -215,8 +249,10 @@ class Executable:
             self._prepacked[packing] = packed
         if cell in self.written or slot not in self.program.bindings or _can_read_in_place(value, wanted):
             self._run.bind(slot, value)
-        else:  # Reading it keeps other programs from changing the original behind the copy.
-            self._run.bind(slot, _copy(read(cell), wanted))
+        else:  # All versions share one aligned copy.
+            plain = Packing(slot, wanted.order)
+            packed = self._prepacked[plain] = prepacked(read(cell), plain)
+            self._run.bind(slot, packed.array.reshape(wanted.shape, order=wanted.order))
         self._sources[slot] = value
 
     def _commit(self) -> None:

@@ -17,16 +17,20 @@ from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, r
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import TapeOverflow, TraceError
 from tinygrad_lite.jit.arguments import Call, describe_call
+from tinygrad_lite.jit.recompilation import Recompilations
+from tinygrad_lite.jit.shapes import ShapeHistory
 from tinygrad_lite.state import Cell, active_tracer
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.ir.workload import Workload
-    from tinygrad_lite.jit.executable import Executable
+    from tinygrad_lite.jit.executable import Executable, SharedMemory
     from tinygrad_lite.jit.guard import Guard
+    from tinygrad_lite.jit.programs import Programs
+    from tinygrad_lite.jit.trace import Trace
 
 
 # How many kinds of call are remembered, and how many states of the Python values within reach for each.
-KEPT_CALLS, KEPT_STATES = 64, 4
+KEPT_CALLS, KEPT_STATES = 256, 4
 # The number of arguments of the latest call, the function that recognises its like, and the one that then runs.
 _NOTHING_YET: tuple[int, Callable[..., Any], Callable[..., Any]] = -1, bool, bool
 _OURS = (os.path.dirname(__file__),)
@@ -53,10 +57,13 @@ class Compiled[**Parameters, Returned]:
 
     _is_streamed = False
 
-    def __init__(self, function: Callable[Parameters, Returned]) -> None:
+    def __init__(self, function: Callable[Parameters, Returned], history: ShapeHistory | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._versions: dict[Hashable, list[Executable]] = {}
+        self._history, self._recompilations = history or ShapeHistory(), Recompilations()
+        self._programs: Programs | None = None
+        self._memory: SharedMemory | None = None
         self._tensors_are_state = False
         self._complaint = ""  # Why traces do not last, once that has been said.
         self._has_warned_of_loop = False
@@ -102,6 +109,7 @@ class Compiled[**Parameters, Returned]:
     def forget(self) -> None:
         """Trace again at the next call. Machine code is kept, and reused if the graph is the same."""
         self._versions.clear()
+        self._memory = None
         self._latest = _NOTHING_YET
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -146,26 +154,41 @@ class Compiled[**Parameters, Returned]:
     def _compile(self, call: Call) -> Executable | None:
         # The compiler and llvmlite take longer to load than all the rest, so they wait until they are needed.
         from tinygrad_lite.compiler.trace.recorder import Recorder  # noqa: PLC0415
-        from tinygrad_lite.jit.executable import Executable  # noqa: PLC0415
+        from tinygrad_lite.jit.executable import Executable, SharedMemory  # noqa: PLC0415
+        from tinygrad_lite.jit.programs import Programs  # noqa: PLC0415
         from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
         from tinygrad_lite.jit.unrolling import long_loop_advice  # noqa: PLC0415
 
-        recorder = functools.partial(Recorder, self._tape_capacities)
-        traced = checked_trace(self._function, call, self._tensors_are_state, recorder, self._is_streamed)
-        if traced is None:
+        def trace_of(call: Call) -> tuple[Trace, Guard] | None:
+            recorder = functools.partial(Recorder, self._tape_capacities)
+            return checked_trace(self._function, call, self._tensors_are_state, recorder, self._is_streamed)
+
+        if (traced := trace_of(call)) is None:
             return None
-        if not self._has_warned_of_loop and (advice := long_loop_advice(traced[0].graph, traced[1].line_counts)):
+        trace, guard = traced
+        if not self._has_warned_of_loop and (advice := long_loop_advice(trace.graph, guard.line_counts)):
             self._has_warned_of_loop = True
             warnings.warn(advice, RuntimeWarning, skip_file_prefixes=_OURS)
-        executable, earlier = Executable(*traced, len(call.inputs), self._is_streamed), self._versions.pop(call.key, [])
+        programs = self._programs = self._programs or Programs(self._history)
+        memory = self._memory = self._memory or SharedMemory()
+        # A function that is traced at each call has effects, which it must have once.
+        tracer = trace_of if guard.lasts(self._is_streamed) else None
+        trace, program = programs.find(call, trace, guard, tracer, len(call.inputs) * self._is_streamed)
+        self._keep(call, executable := Executable(trace, guard, program, memory, len(call.inputs), self._is_streamed))
+        return executable
+
+    def _keep(self, call: Call, executable: Executable) -> None:
+        earlier, guard = self._versions.pop(call.key, []), executable.guard
         reusable = [each for each in earlier if each.is_reusable]
         self._versions[call.key] = [executable, *reusable][:KEPT_STATES]
         if len(self._versions) > KEPT_CALLS:
-            del self._versions[next(iter(self._versions))]
+            del self._versions[oldest := next(iter(self._versions))]
+            self._recompilations.note_dropped(oldest)
+        if not earlier and (advice := self._recompilations.advice(call, KEPT_CALLS)):
+            warnings.warn(advice, RuntimeWarning, skip_file_prefixes=_OURS)
         # One change may be a cache that has filled, after which the next trace will last.
-        if not executable.is_reusable and not self._complaint and (earlier != reusable or not traced[1].change):
-            self._complain(traced[1])
-        return executable
+        if not executable.is_reusable and not self._complaint and (earlier != reusable or not guard.change):
+            self._complain(guard)
 
     def _complain(self, guard: Guard) -> None:
         self._complaint = _complaint(guard)

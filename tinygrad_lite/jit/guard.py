@@ -59,6 +59,10 @@ class Guard:
         """The conditions of all watches."""
         return [condition for watch in self._watches.values() for condition in watch.conditions]
 
+    def lasts(self, is_repeated: bool) -> bool:
+        """Whether the trace is true of further calls. If `is_repeated`, nothing else changes an opaque value."""
+        return not self.change and (is_repeated or not self.opaque)
+
     @functools.cached_property
     def holds(self) -> Callable[[], bool]:
         """Whether everything is as it was."""

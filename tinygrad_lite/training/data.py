@@ -12,11 +12,11 @@ import numpy as np
 
 from tinygrad_lite import trees
 from tinygrad_lite.random import stream
+from tinygrad_lite.jit.shapes import REGULAR_SHAPES
 from tinygrad_lite.training.frames import Columns, check_column_order, check_columns, check_indexes
 from tinygrad_lite.training.labels import ClassWeights
 from tinygrad_lite.training.stacking import Layout, form_of
 from tinygrad_lite.training.tables import Array, Table
-from tinygrad_lite.training.tiering import REGULAR_SHAPES
 
 # A chunk of this size is still in the cache when its steps read it.
 CHUNK_BYTES = 512 * 1024

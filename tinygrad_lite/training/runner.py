@@ -12,6 +12,7 @@ from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.autograd.tensor import as_tensor
 from tinygrad_lite.jit.function import Repeated, workload_of
+from tinygrad_lite.jit.shapes import ShapeHistory, Shapes
 from tinygrad_lite.state import Cell, active_tracer, peek, store
 from tinygrad_lite.training.data import Chunk
 from tinygrad_lite.training.strategy import Strategy
@@ -41,7 +42,7 @@ class Runner:
         strategy: Callable[[], Strategy] = Strategy,
     ) -> None:
         self.compiles = compile is not False and not detecting_anomalies.get()
-        self.tiering = Tiering()
+        self.tiering, self._history = Tiering(), ShapeHistory()
         self._step, self._must_compile, self._on_fallback = step, compile is True, on_fallback
         self._least_seconds, self._strategy = least_seconds, strategy
         self._functions: dict[tuple[Any, ...], Repeated] = {}
@@ -79,7 +80,7 @@ class Runner:
 
     def is_compiled_for(self, chunk: Chunk) -> bool:
         """Whether such batches run as native code."""
-        return self.compiles and (self._must_compile or _shape_of(chunk) in self.tiering.compiled)
+        return self.compiles and (self._must_compile or _as_text(_shapes_of(chunk)) in self.tiering.compiled)
 
     @property
     def has_compiled(self) -> bool:
@@ -88,11 +89,12 @@ class Runner:
 
     def state(self) -> dict[str, Any]:
         """What decides which code runs each batch from here on, and so how it rounds, as plain values."""
-        return vars(self.tiering)
+        return {"tiering": vars(self.tiering), "shapes": vars(self._history)}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from another runner's `state`."""
-        self.tiering = Tiering(**state)
+        self.tiering, self._history = Tiering(**state["tiering"]), ShapeHistory.from_json(state["shapes"])
+        self._functions = {}
 
     @property
     def is_parallel(self) -> bool:
@@ -120,16 +122,17 @@ class Runner:
                 function.release(gatherer.whole)
 
     def _is_time_to_compile(self, chunk: Chunk, is_regular: bool | None, expected: int) -> bool:
-        if (shape := _shape_of(chunk)) in (tiering := self.tiering).compiled:
+        if (shape := _as_text(_shapes_of(chunk))) in (tiering := self.tiering).compiled:
             return True
         demand = Demand(shape, chunk.elements, chunk.batches, chunk.batches + expected)
         is_regular = shape in tiering.eager_batches if is_regular is None else is_regular
+        self._history.note(_shapes_of(chunk))
+        is_free = is_regular and tiering.is_among_first(shape)
         compiles = not tiering.is_full and (
-            (is_regular and tiering.is_among_first(shape))
-            or tiering.pays(demand, self._least_seconds, lambda: self.workload(chunk), False)
+            is_free or tiering.pays(demand, self._least_seconds, lambda: self.workload(chunk), self._history)
         )
         if compiles := self._strategy().broadcast(compiles):
-            tiering.count_compiled(shape, True)
+            tiering.count_compiled(shape, is_free)
         else:
             tiering.count_eager(demand)
         return compiles
@@ -155,7 +158,7 @@ class Runner:
             if gatherers:  # Such code is for data of one length, which may never come again. Only the latest is kept.
                 self._functions = {old: function for old, function in self._functions.items() if len(old) == 1}
                 self._gatherers = gatherers
-            self._functions[key] = Repeated(_on_leaves(self._step, chunk, gatherers))
+            self._functions[key] = Repeated(_on_leaves(self._step, chunk, gatherers), self._history)
         for place, table in enumerate(chunk.sources):
             if table is not None and peek(whole := self._gatherers[place].whole) is not table.array:
                 store(whole, table.array)
@@ -176,13 +179,11 @@ class Runner:
         self._batches_per_call = max(1, int(len(results[0]) * factor))
 
 
-def _shape_of(chunk: Chunk) -> str:
-    return _as_text(*[stack.shape[1:] for stack in chunk.stacks])
+def _shapes_of(chunk: Chunk) -> Shapes:
+    return tuple([stack.shape[1:] for stack in chunk.stacks])
 
 
-@functools.lru_cache
-def _as_text(*shapes: tuple[int, ...]) -> str:
-    return str(list(shapes))
+_as_text = functools.lru_cache(str)
 
 
 def _gatherers(chunk: Chunk) -> dict[int, Gatherer]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from tinygrad_lite.jit.function import KEPT_CALLS
+from tinygrad_lite.jit.shapes import REGULAR_SHAPES, ShapeHistory
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.ir.workload import Workload
@@ -18,8 +19,6 @@ _EAGER_NODE, _EAGER_BYTE, _NATIVE_CALL = 4e-6, 2.5e-10, 5e-5
 _TRACED_NODE, _COMPILED_NODE, _COMPILER_START = 2e-5, 3e-4, 0.05
 # An estimate takes a trace, so it waits until the eager work so far is guessed to be this long.
 _WORTH_ESTIMATING, _GUESS_PER_ELEMENT = 0.02, 1e-7
-# Data of one shape comes in this many, with its short last batch.
-REGULAR_SHAPES = 2
 
 
 class Demand(NamedTuple):
@@ -39,7 +38,7 @@ class Tiering:
     compiled: list[str] = field(default_factory=list)
     total_batches: int = 0  # Of all that ran eagerly,
     total_elements: int = 0  # and their elements.
-    spent: float = 0  # On compiling.
+    free_programs: int = 0  # Those for regular data, which eager steps need not pay for.
     # The nodes of the step's graph, and what compiled code saves for each batch and for each of its elements.
     estimate: tuple[int, float, float] | None = None
 
@@ -54,11 +53,11 @@ class Tiering:
             len({shape, *self.compiled, *self.eager_batches}) <= REGULAR_SHAPES
         )
 
-    def pays(self, demand: Demand, guess: float, measure: Callable[[], Workload | None], has_code: bool) -> bool:
+    def pays(self, demand: Demand, guess: float, measure: Callable[[], Workload | None], history: ShapeHistory) -> bool:
         """Whether it is time to compile for a shape. Unmeasured, a batch is taken to cost at least `guess` seconds.
 
-        The shape's own batches must pay for its trace. All batches together pay for machine code, unless the step
-        `has_code` for a varying axis already.
+        The shape's own batches must pay for its trace. All batches together pay for the programs in the `history`, and
+        for one more unless a polymorphic one is likely to serve.
         """
         batches, elements = (
             self.total_batches + demand.expected,
@@ -74,7 +73,8 @@ class Tiering:
         nodes, per_batch, per_element = self.estimate
         own = (self.eager_batches.get(demand.shape, 0) + demand.expected) * (per_batch + per_element * demand.elements)
         lost = batches * per_batch + elements * per_element
-        return own >= nodes * _TRACED_NODE and lost >= self.spent + (0 if has_code else self._compile_seconds)
+        programs = len(history.samples) - self.free_programs + (not history.has_polymorphic_program)
+        return own >= nodes * _TRACED_NODE and lost >= programs * (_COMPILER_START + nodes * _COMPILED_NODE)
 
     def calibrate(self, workload: Workload, elements: int) -> None:
         """Base the estimates on the workload of a batch with so many elements."""
@@ -87,12 +87,8 @@ class Tiering:
         self.total_batches += demand.batches
         self.total_elements += demand.batches * demand.elements
 
-    def count_compiled(self, shape: str, is_new_code: bool) -> None:
+    def count_compiled(self, shape: str, is_free: bool) -> None:
         """Note a shape that is compiled from now on."""
         self.eager_batches.pop(shape, None)
         self.compiled.append(shape)
-        self.spent += is_new_code * self._compile_seconds
-
-    @property
-    def _compile_seconds(self) -> float:
-        return 0 if self.estimate is None else _COMPILER_START + self.estimate[0] * _COMPILED_NODE
+        self.free_programs += is_free

@@ -1,17 +1,18 @@
 """Writes the text of one LLVM function. Plain text is many times quicker to build than llvmlite's IR objects."""
 
+import functools
 import itertools
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_lite.compiler.ir.extents import Extent, Operation, Symbol, is_static
 from tinygrad_lite.compiler.ir.graph import DType
 
-BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
-# A loop counter: the name of a register, or a number that is known now.
+BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+# A loop counter: the name of a register, or an extent.
 type Index = str | int
 
 
@@ -68,6 +69,39 @@ class Builder:
         self.declarations: set[str] = set()
         self.block = "entry"
         self._numbers = itertools.count()
+        self._sizes: dict[Extent | Symbol | Operation, str] = {}
+
+    def size(self, extent: Index) -> Index:
+        """An operand with the value of an extent. A symbol's is the word at its number in `%arguments`."""
+        return self._invariant(extent) if isinstance(extent, Extent) else extent
+
+    def _invariant(self, value: Extent | Symbol | Operation) -> str:
+        """A register that is computed once, in the entry block."""
+
+        def emit(instruction: str) -> str:
+            name = f"%size{next(self._numbers)}"
+            self.lines[0] += f"\n  {name} = {instruction}"
+            return name
+
+        def combined(operation: str, operands: Iterable[object]) -> str:
+            return str(functools.reduce(lambda a, b: emit(f"{operation} nsw i64 {a}, {b}"), operands))
+
+        if value not in self._sizes:
+            match value:
+                case Symbol():
+                    name = emit(f"load i64, ptr {emit(f'getelementptr i64, ptr %arguments, i64 {value.number}')}")
+                case Operation(function, left, right) if function is min:
+                    self.declarations.add("declare i64 @llvm.smin.i64(i64, i64)")
+                    name = emit(f"call i64 @llvm.smin.i64(i64 {self.size(left)}, i64 {self.size(right)})")
+                case Operation(_, left, right):  # Only counts are divided here.
+                    name = emit(f"udiv i64 {self.size(left)}, {self.size(right)}")
+                case Extent():
+                    terms = [
+                        [*map(self._invariant, each), *[n] * (n != 1 or not each)] for each, n in value.terms.items()
+                    ]
+                    name = combined("add", [combined("mul", factors) for factors in terms])
+            self._sizes[value] = name
+        return self._sizes[value]
 
     def emit(self, instruction: str) -> str:
         """Append an instruction and return the name of its result."""
@@ -111,16 +145,15 @@ class Builder:
         """The chosen lanes of `a` followed by `b`."""
         if len(picks) == 1:
             return self.value(f"extractelement {a}, i32 {picks[0]}", a.dtype, 1)
-        return self.value(f"shufflevector {a}, {b}, {constants(picks, np.dtype(np.int32))}", a.dtype, len(picks))
+        return self.value(f"shufflevector {a}, {b}, {constants(picks, INT32)}", a.dtype, len(picks))
 
     def offset(self, pointer: str, dtype: DType, index: Index, stride: int = 1) -> str:
         """The address `index * stride` elements further on."""
         if index == 0 or stride == 0:
             return pointer
-        if isinstance(index, int):
-            return self.emit(f"getelementptr i8, ptr {pointer}, i64 {index * stride * dtype.itemsize}")
-        distance = self.emit(f"mul nsw i64 {index}, {stride * dtype.itemsize}")
-        return self.emit(f"getelementptr i8, ptr {pointer}, i64 {distance}")
+        step = stride * dtype.itemsize
+        distance = self.emit(f"mul nsw i64 {index}, {self.size(step)}") if isinstance(index, str) else index * step
+        return self.emit(f"getelementptr i8, ptr {pointer}, i64 {self.size(distance)}")
 
     def load(self, pointer: str, dtype: DType, lanes: int, count: int, offsets: Register | None = None) -> Register:
         """The first `count` lanes, from consecutive elements or from those at `offsets`. The rest are zero."""
@@ -130,7 +163,7 @@ class Builder:
         else:
             suffix, address = self._addresses(pointer, zero, offsets)
             function = f"llvm.masked.{'load' if offsets is None else 'gather'}.{suffix}"
-            loaded = self.call(function, zero, address, f"i32 {dtype.itemsize}", mask(lanes, count), zero)
+            loaded = self.call(function, zero, address, f"i32 {dtype.itemsize}", self.mask(lanes, count), zero)
         return self.value(f"icmp ne {loaded}, {zero.name}", BOOL, lanes) if dtype == BOOL else loaded
 
     def store(self, pointer: str, x: Register, count: int, offsets: Register | None = None) -> None:
@@ -142,7 +175,14 @@ class Builder:
         else:
             suffix, address = self._addresses(pointer, x, offsets)
             function = f"llvm.masked.{'store' if offsets is None else 'scatter'}.{suffix}"
-            self.call(function, None, x, address, f"i32 {x.dtype.itemsize}", mask(x.lanes, count))
+            self.call(function, None, x, address, f"i32 {x.dtype.itemsize}", self.mask(x.lanes, count))
+
+    def mask(self, lanes: int, count: int) -> Register:
+        """True in the first `count` lanes."""
+        if is_static(count):
+            return constants([lane < count for lane in range(lanes)], BOOL)
+        limit = self.splat(self.convert("trunc", Register(str(self.size(count)), INT64), INT32), lanes)
+        return self.value(f"icmp sgt {limit}, {constants(range(lanes), INT32).name}", BOOL, lanes)
 
     def prefetch(self, pointer: str) -> Register:
         """Start to fetch a cache line. No address is an error."""
@@ -161,7 +201,9 @@ class Builder:
         body: Callable[[Index, list[Register]], list[Register]],
         carried: list[Register],
     ) -> list[Register]:
-        """Run `body(index, carried)`, which returns the next `carried`. A range that is not known now is not empty."""
+        """Run `body(index, carried)`, which returns the next `carried`. A range up to a register is not empty."""
+        if not is_static(stop):
+            return self.only_if("slt", start, stop, lambda: self.loop(start, self.size(stop), body, carried), carried)
         if start == 0 and stop in (0, 1):
             return body(0, carried) if stop else carried
         before, head = self.block, f"loop{next(self._numbers)}"
@@ -180,20 +222,23 @@ class Builder:
         self.block = f"{head}.end"
         return following
 
-    @contextmanager
-    def only_if(self, comparison: str, a: Index, b: Index) -> Iterator[None]:
-        """Emit instructions that run only if a comparison of two counters holds. They leave no values behind."""
-        condition, head = self.emit(f"icmp {comparison} i64 {a}, {b}"), f"if{next(self._numbers)}"
+    def only_if(
+        self,
+        comparison: str,
+        a: Index,
+        b: Index,
+        body: Callable[[], list[Register] | None],
+        otherwise: Sequence[Register] = (),
+    ) -> list[Register]:
+        """Run `body` if a comparison of two counters holds. Returns what it does, or else `otherwise`."""
+        condition, head = self.emit(f"icmp {comparison} i64 {self.size(a)}, {self.size(b)}"), f"if{next(self._numbers)}"
         self.lines += [f"  br i1 {condition}, label %{head}, label %{head}.end", f"{head}:"]
-        self.block = head
-        yield
+        before, self.block = self.block, head
+        pairs = zip(body() or (), otherwise, strict=True)
         self.lines += [f"  br label %{head}.end", f"{head}.end:"]
-        self.block = f"{head}.end"
-
-
-def mask(lanes: int, count: int) -> Register:
-    """True in the first `count` lanes."""
-    return constants([lane < count for lane in range(lanes)], BOOL)
+        last, self.block = self.block, f"{head}.end"
+        phis = [(new, f"phi {new.type} [{new.name}, %{last}], [{old.name}, %{before}]") for new, old in pairs]
+        return [new._replace(name=self.emit(phi)) for new, phi in phis]
 
 
 def _in_memory(dtype: DType) -> DType:

@@ -134,10 +134,8 @@ def _where_rarely(builder: Builder, condition: Register, rare: Callable[[], Regi
     needed = _frozen(builder, condition)
     if needed.lanes > 1:
         needed = builder.call(f"llvm.vector.reduce.or.{needed.suffix}", needed._replace(lanes=1), needed)
-    count, before = _cast(builder, needed, INT64), builder.block
-    with builder.only_if("ne", count.name, 0):
-        mixed, inside = builder.select(condition, rare(), usual), builder.block
-    return usual._replace(name=builder.emit(f"phi {usual.type} [{usual.name}, %{before}], [{mixed.name}, %{inside}]"))
+    count = _cast(builder, needed, INT64)
+    return builder.only_if("ne", count.name, 0, lambda: [builder.select(condition, rare(), usual)], [usual])[0]
 
 
 def _whole_division(builder: Builder, a: Register, b: Register) -> tuple[Register, Register]:

@@ -4,6 +4,7 @@ A short loop runs the body over each tile's sums. So the body, which may be a wh
 the code for every accumulator.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -12,6 +13,7 @@ from tinygrad_lite.compiler.codegen.reductions import Reducer
 from tinygrad_lite.compiler.codegen.walker import Carried, Cursor, Lanes, Walker, only
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.costs import widest
+from tinygrad_lite.compiler.ir.extents import is_static, minimum
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 
@@ -19,7 +21,7 @@ from tinygrad_lite.compiler.ir.tiled import Tiled
 def emit_kernel(name: str, tiled: Tiled, target: Target) -> list[Builder]:
     """The function `name(arguments, part, parts)` and any that it calls.
 
-    An access's `slot` is the place of its address among the arguments.
+    An access's `slot` is the place of its address among the arguments, and a symbol's number that of its value.
     """
     emitter = _Emitter(name, tiled, target)
     return [emitter.builder, *emitter.epilogues.values()]
@@ -31,8 +33,11 @@ class _Emitter:
         self.epilogues: dict[int, Builder] = {}
         self.tiled, self.kernel, self.target = tiled, tiled.kernel, target
         self.row, self.column = len(self.kernel.shape) - 2, len(self.kernel.shape) - 1
+        points = math.prod(self.kernel.shape)
         # Inline, the body's constants would take registers from the accumulators.
-        self.calls_body = self.kernel.reduction == "dot" and math.prod(self.kernel.shape) > tiled.rows * tiled.columns
+        self.calls_body = self.kernel.reduction == "dot" and (
+            not is_static(points) or points > tiled.rows * tiled.columns
+        )
         self.scratch, cursor = self._scratch(), self._arguments()
         inline = self.kernel.terms + (() if self.calls_body else self.kernel.body)
         self.walker = Walker(self.builder, self.scratch, cursor, inline)
@@ -56,20 +61,22 @@ class _Emitter:
 
     def _share(self, axis: int) -> tuple[str, str]:
         """This thread's range of strips along the split axis."""
-        emit, strips = self.builder.emit, self.tiled.strips(axis)
+        emit, strips = self.builder.emit, self.builder.size(self.tiled.strips(axis))
         start = emit(f"mul i64 %part, {strips}")
         stop = emit(f"add i64 {start}, {strips}")
         return emit(f"udiv i64 {start}, %parts"), emit(f"udiv i64 {stop}, %parts")
 
     def _prefetch(self) -> Callable[[], None]:
         """A function that emits a call to the next part of the prefetch kernel, whose arguments follow this one's."""
-        builder, count = self.builder, len(self.kernel.accesses)
-        tiles = math.prod(map(self.tiled.strips, range(len(self.kernel.shape))))
+        builder, count = self.builder, len(self.kernel.arguments)
+        strips = {axis: self.tiled.strips(axis) for axis in range(len(self.kernel.shape))}
+        tiles = builder.size(math.prod(strips.values()))
         function = builder.emit(f"load ptr, ptr {builder.offset('%arguments', INT64, count)}")
         arguments, counter = builder.offset("%arguments", INT64, count + 1), builder.emit("alloca i64")
         first = constant(0, INT64)
         if self.tiled.split is not None:  # Each thread does the parts that go with its own tiles.
-            first = builder.value(f"mul i64 {self.range[0]}, {tiles // self.tiled.strips(self.tiled.split)}", INT64, 1)
+            per_strip = math.prod(count for axis, count in strips.items() if axis != self.tiled.split)
+            first = builder.value(f"mul i64 {self.range[0]}, {builder.size(per_strip)}", INT64, 1)
         builder.store(counter, first, 1)
 
         def call() -> None:
@@ -98,12 +105,10 @@ class _Emitter:
             self.walker.each(cursor, axis, extent, step, visit)
             return
         (start, stop), (whole, rest) = self.range, divmod(extent, step)
-        last = builder.call("llvm.umin.i64", Register(stop, INT64), Register(stop, INT64), f"i64 {whole}").name
-        with builder.only_if("ult", start, last):
-            builder.loop(start, last, whole_strip, [])
-        if rest:
-            with builder.only_if("ugt", stop, whole):
-                visit(self.walker.moved(cursor, axis, whole, step), rest)
+        last = builder.call("llvm.umin.i64", Register(stop, INT64), Register(stop, INT64), f"i64 {builder.size(whole)}")
+        builder.only_if("ult", start, last.name, lambda: builder.loop(start, last.name, whole_strip, []))
+        if rest:  # Only the last thread's range goes beyond the whole strips, and only if there is a remainder.
+            builder.only_if("ugt", stop, whole, lambda: visit(self.walker.moved(cursor, axis, whole, step), rest))
 
     def _tile(self, cursor: Cursor, height: int, width: int) -> None:
         if self.tiled.style == "transpose":
@@ -118,7 +123,13 @@ class _Emitter:
         cursor = only(cursor, self.kernel.body, self.scratch)
         if self.calls_body:
             epilogue = self.epilogues.get(width) or self._epilogue(list(cursor), width)
-            arguments = ", ".join([f"i64 {height}", *[f"ptr {pointer}" for pointer in cursor.values()]])
+            arguments = ", ".join(
+                [
+                    "ptr %arguments",
+                    f"i64 {self.builder.size(height)}",
+                    *[f"ptr {pointer}" for pointer in cursor.values()],
+                ]
+            )
             self.builder.lines.append(f"  call void @{epilogue.name}({arguments})")
         else:
             self._body(self.walker, cursor, height, width)
@@ -126,8 +137,8 @@ class _Emitter:
     def _epilogue(self, accesses: list[Access], width: int) -> Builder:
         """A function that runs the body over a tile of any height."""
         cursor = {access: f"%at{place}" for place, access in enumerate(accesses)}
-        parameters = ["i64 %height", *[f"ptr {pointer}" for pointer in cursor.values()]]
-        builder = self.epilogues[width] = Builder(f"{self.builder.name}.body{width}", parameters)
+        parameters = ["ptr %arguments", "i64 %height", *[f"ptr {pointer}" for pointer in cursor.values()]]
+        builder = self.epilogues[width] = Builder(f"{self.builder.name}.body{len(self.epilogues)}", parameters)
         self._body(Walker(builder, self.scratch, cursor, self.kernel.body), cursor, "%height", width)
         return builder
 
@@ -136,10 +147,15 @@ class _Emitter:
         lanes = 1 if self.tiled.style == "scalar" else self.target.lanes(widest(body), width) * self.tiled.interleave
 
         def run(cursor: Cursor, count: int) -> None:
-            walker.evaluate(body, cursor, Lanes(self.column, min(lanes, 1 << (count - 1).bit_length()), count))
+            covering = min(lanes, 1 << (count - 1).bit_length()) if is_static(count) else lanes
+            walker.evaluate(body, cursor, Lanes(self.column, covering, count))
 
         def row(index: Index, carried: Carried) -> Carried:
-            walker.each(walker.moved(cursor, self.row, index), self.column, width, lanes, run)
+            start = walker.moved(cursor, self.row, index)
+            if self.tiled.columns <= lanes:
+                run(start, width)
+            else:
+                walker.each(start, self.column, width, lanes, run)
             return carried
 
         walker.builder.loop(0, height, row, [])
@@ -147,13 +163,21 @@ class _Emitter:
     def _transpose(self, cursor: Cursor, height: int, width: int) -> None:
         """Interleaving the first half of the vectors with the second, log₂(side) times over, transposes them."""
         (load, store), side = self.kernel.body, self.tiled.rows
+        columns = range(width) if is_static(width) else [minimum(column, width - 1) for column in range(side)]
         vectors = [
             self.builder.load(self.walker.within_tile(cursor, load.argument, 0, column), load.dtype, side, height)
-            for column in range(width)
-        ] + [Register("poison", load.dtype, side)] * (side - width)
+            for column in columns
+        ] + [Register("poison", load.dtype, side)] * (side - len(columns))
         zipped = [lane // 2 + side * (lane % 2) for lane in range(2 * side)]
         for _ in range(side.bit_length() - 1):
             pairs = zip(vectors[: side // 2], vectors[side // 2 :], strict=True)
             vectors = [self.builder.shuffle(*pair, picks) for pair in pairs for picks in (zipped[:side], zipped[side:])]
-        for row in range(height):
+
+        def write(row: int) -> None:
             self.builder.store(self.walker.within_tile(cursor, store.argument, row, 0), vectors[row], width)
+
+        for row in range(height if is_static(height) else side):
+            if is_static(height):
+                write(row)
+            else:
+                self.builder.only_if("slt", row, height, functools.partial(write, row))

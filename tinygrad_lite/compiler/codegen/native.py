@@ -12,7 +12,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -23,10 +23,13 @@ from tinygrad_lite.compiler.codegen.driver import driver_source
 from tinygrad_lite.compiler.codegen.loops import emit_kernel
 from tinygrad_lite.compiler.codegen.scans import emit_scan
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
-from tinygrad_lite.compiler.ir.kernels import Kernel
+from tinygrad_lite.compiler.ir.extents import Extent, Symbol, symbolic
+from tinygrad_lite.compiler.ir.graph import DType
+from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel
 from tinygrad_lite.compiler.ir.steps import PrefixScan
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
+from tinygrad_lite.ops.primitive import Shape
 
 # A prefetch kernel is called through its address, so which one it is makes no difference to the code.
 _ANY_PREFETCH = Tiled(Kernel((), ()), 1, 1)
@@ -176,18 +179,31 @@ def _kernel_source(kernel: Tiled | PrefixScan, target: Target) -> str:
 def _cache_key(kernel: Tiled | PrefixScan) -> Hashable:
     if isinstance(kernel, PrefixScan):
         return kernel.operation, kernel.shape, kernel.array.buffer.dtype
-    return _abstract(kernel, lambda place, access: (place, access.strides))
+    return _abstract(kernel, lambda place, dtype, strides: (place, strides))
 
 
 def _emitted(name: str, kernel: Tiled | PrefixScan, target: Target) -> list[Builder]:
     if isinstance(kernel, PrefixScan):
         return [emit_scan(name, kernel, target)]
-    numbered = _abstract(kernel, lambda place, a: Access(Buffer(0, a.buffer.dtype, place), 0, a.strides))
+    numbered = _abstract(kernel, lambda place, dtype, strides: Access(Buffer(0, dtype, place), 0, strides))
     return emit_kernel(name, numbered, target)
 
 
-def _abstract(tiled: Tiled, describe: Callable[[int, Access], object]) -> Tiled:
-    """A kernel with each access described by its place among the arguments, and not by its buffer."""
-    described = {access: describe(place, access) for place, access in enumerate(tiled.kernel.accesses)}
-    kernel = replace(tiled.kernel.with_accesses(described.__getitem__), keeps_subnormals=False)
+def _abstract(tiled: Tiled, describe: Callable[[int, DType, Shape], object]) -> Tiled:
+    """A kernel with each access and symbolic extent described by its place among the arguments."""
+    kernel, arguments = tiled.kernel, list(enumerate(tiled.kernel.arguments))
+    # All have one hint, so that the code depends on none.
+    symbols: dict[object, int] = {each: symbolic(Symbol(n, 1)) for n, each in arguments if isinstance(each, Extent)}
+
+    def renamed(numbers: Shape) -> Shape:
+        return tuple([symbols.get(each, each) for each in numbers])
+
+    def code(instructions: Sequence[Instruction]) -> tuple[Instruction, ...]:
+        return tuple([Instruction(*each[:3], described.get(each.argument, each.argument)) for each in instructions])
+
+    accesses = [(place, each) for place, each in arguments if isinstance(each, Access)]
+    described = symbols | {each: describe(place, each.buffer.dtype, renamed(each.strides)) for place, each in accesses}
+    kernel = Kernel(
+        renamed(kernel.shape), code(kernel.body), kernel.reduction, renamed(kernel.reduced), code(kernel.terms)
+    )
     return tiled._replace(kernel=kernel, cycles=0, parts=1, prefetch=tiled.prefetch and _ANY_PREFETCH)

@@ -6,10 +6,11 @@ import math
 import numpy as np
 
 from tinygrad_lite.compiler.codegen import elementwise
-from tinygrad_lite.compiler.codegen.builder import BOOL, Register, constant, mask
+from tinygrad_lite.compiler.codegen.builder import BOOL, Register, constant
 from tinygrad_lite.compiler.codegen.walker import Carried, Cursor, Lanes, Visitor, Walker, only
 from tinygrad_lite.compiler.ir.buffers import Access
 from tinygrad_lite.compiler.ir.costs import across_tile, even_part, footprint, is_short, variation
+from tinygrad_lite.compiler.ir.extents import is_static, minimum
 from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.compiler.ir.kernels import Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
@@ -17,7 +18,11 @@ from tinygrad_lite.compiler.tuning import TUNING
 
 
 class Reducer:
-    """Reduces with lanes either `along` the columns or `across` the terms."""
+    """Reduces with lanes either `along` the columns or `across` the terms.
+
+    The tile at the end of a symbolic extent has as many accumulators as a whole one. Its spare rows repeat the last
+    real one, and its spare lanes are masked.
+    """
 
     def __init__(self, walker: Walker, kernel: Kernel, scratch: Access, target: Target) -> None:
         self.walker, self.builder = walker, walker.builder
@@ -27,7 +32,8 @@ class Reducer:
     def along(self, cursor: Cursor, height: int, width: int) -> None:
         """Keep one accumulator for each row and vector of the tile."""
         lanes = self.target.lanes(self.scratch.buffer.dtype, width)
-        places = list(itertools.product(range(height), range(0, width, lanes)))
+        rows, columns = self._rows(height), width if is_static(width) else self.scratch.strides[self.row]
+        places = list(itertools.product(range(len(rows)), range(0, columns, lanes)))
         ahead = self._next_rows(cursor, height)
 
         def step(cursor: Cursor, _: int, totals: Carried) -> Carried:
@@ -36,7 +42,7 @@ class Reducer:
                 self.builder.prefetch(cursor[access])
             return [
                 self._add_term(
-                    total, cursor, Lanes(self.column, lanes, min(lanes, width - column)), row, column, shared
+                    total, cursor, Lanes(self.column, lanes, minimum(lanes, width - column)), rows[row], column, shared
                 )
                 for total, (row, column) in zip(totals, places, strict=True)
             ]
@@ -51,30 +57,39 @@ class Reducer:
         """Keep one accumulator for each row and each of a few columns, and combine its lanes at the end."""
         inner = self.column + len(self.kernel.reduced)
         lanes = self.target.lanes(self.scratch.buffer.dtype, self.kernel.reduced[-1])
+        rows = self._rows(height)
 
         def step(cursor: Cursor, count: int, totals: Carried) -> Carried:
             shared: dict[tuple[int, int, int], Register] = {}
-            places = [(row, column) for column in range(len(totals) // height) for row in range(height)]
+            places = [(row, column) for column in range(len(totals) // len(rows)) for row in rows]
             sums = [
                 self._add_term(total, cursor, Lanes(inner, lanes, count), *place, shared)
                 for total, place in zip(totals, places, strict=True)
             ]
             if count == lanes:
                 return sums
-            return [self.builder.select(mask(lanes, count), *pair) for pair in zip(sums, totals, strict=True)]
+            return [
+                self.builder.select(self.builder.mask(lanes, count), *pair) for pair in zip(sums, totals, strict=True)
+            ]
 
         def columns(cursor: Cursor, count: int) -> None:
             totals = self._over_reduced(
-                only(cursor, self.kernel.terms), lanes, step, [self._identity(lanes)] * count * height
+                only(cursor, self.kernel.terms), lanes, step, [self._identity(lanes)] * count * len(rows)
             )
-            for row in range(height):
-                combined = self._combine_lanes(totals[row::height])
+            for row in range(len(rows)):
+                combined = self._combine_lanes(totals[row :: len(rows)])
                 self.builder.store(self.walker.within_tile(cursor, self.scratch, row, 0), combined, count)
 
         is_dot, unrolls = self.kernel.reduction == "dot", is_short(self.kernel.terms)
-        room = across_tile(height, width, self.target.registers)[1] if is_dot else 4 if unrolls else 1
-        unroll = even_part(width, min(room, lanes))
+        room = across_tile(len(rows), width, self.target.registers)[1] if is_dot else 4 if unrolls else 1
+        unroll = even_part(width, min(room, lanes)) if is_static(width) else 1
         self.walker.each(only(cursor, self.kernel.terms, self.scratch), self.column, width, unroll, columns)
+
+    def _rows(self, height: int) -> list[int]:
+        """The row that each row of accumulators is for."""
+        if is_static(height):
+            return list(range(height))
+        return [row and minimum(row, height - 1) for row in range(self.scratch.buffer.size // self.scratch.strides[-2])]
 
     def _next_rows(self, cursor: Cursor, height: int) -> Cursor:
         """The addresses that prefetch the next tile's rows of a large left operand while this tile is computed.
@@ -82,7 +97,7 @@ class Reducer:
         The hardware prefetcher would pick up several slow streams at once too late.
         """
         kernel = self.kernel
-        if kernel.reduction != "dot" or not all(kernel.reduced):
+        if kernel.reduction != "dot" or not all(kernel.reduced) or not is_static(*kernel.extents):
             return {}
         length, ahead = kernel.reduced[0], {}
         for access in accesses_of(kernel.terms):

@@ -8,6 +8,7 @@ import numpy as np
 from tinygrad_lite.compiler.codegen import elementwise
 from tinygrad_lite.compiler.codegen.builder import INT64, Builder, Index, Register, constant, constants
 from tinygrad_lite.compiler.ir.buffers import Access
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.kernels import Instruction, accesses_of
 
 # The address of the current element, for each access.
@@ -51,7 +52,13 @@ class Walker:
         carried = self.builder.loop(
             0, whole, lambda index, carried: visit(self.moved(cursor, axis, index, step), step, carried), carried
         )
-        return visit(self.moved(cursor, axis, whole, step), rest, carried) if rest else carried
+
+        def remainder() -> Carried:
+            return visit(self.moved(cursor, axis, whole, step), rest, carried)
+
+        if not is_static(rest):
+            return self.builder.only_if("slt", 0, rest, remainder, carried)
+        return remainder() if rest else carried
 
     def each(self, cursor: Cursor, axis: int, extent: int, step: int, visit: Callable[[Cursor, int], None]) -> None:
         """`strips`, with nothing to carry."""
@@ -71,6 +78,8 @@ class Walker:
     def instruction(self, each: Instruction, values: list[Register], cursor: Cursor, lanes: Lanes) -> Register:
         """Run one instruction, given the values of those before it."""
         operands = [values[operand] for operand in each.operands]
+        if each.operation == "literal" and not is_static(each.argument):
+            return Register(str(self.builder.size(each.argument)), each.dtype)
         if each.operation == "literal":
             return constant(np.frombuffer(each.argument, each.dtype)[0], each.dtype)
         if each.operation == "reduced":
@@ -102,8 +111,7 @@ class Walker:
 
     def _address(self, access: Access, cursor: Cursor, lanes: Lanes, offset: Register | None) -> Register:
         start = self.builder.value(f"ptrtoint ptr {cursor[access]} to i64", INT64, 1)
-        steps = [lane * access.strides[lanes.axis] for lane in range(lanes.width)]
-        elements = constants(steps, INT64) if lanes.width > 1 else constant(0, INT64)
+        elements = self._lane_offsets(lanes, access.strides[lanes.axis]) if lanes.width > 1 else constant(0, INT64)
         elements = elements if offset is None else elementwise.emit(self.builder, "add", INT64, elements, offset)
         distances = elementwise.emit(
             self.builder, "multiply", INT64, elements, constant(access.buffer.dtype.itemsize, INT64)
@@ -119,8 +127,14 @@ class Walker:
             pointer, offset = self.builder.offset(pointer, access.buffer.dtype, offset.name), None
         if offset is None and (lanes.width == 1 or stride in (0, 1)):
             return pointer, None
-        steps = constants([lane * stride for lane in range(lanes.width)], INT64)
+        steps = self._lane_offsets(lanes, stride)
         return pointer, steps if offset is None else elementwise.emit(self.builder, "add", INT64, offset, steps)
+
+    def _lane_offsets(self, lanes: Lanes, stride: int) -> Register:
+        if is_static(stride):
+            return constants([lane * stride for lane in range(lanes.width)], INT64)
+        step = Register(str(self.builder.size(stride)), INT64)
+        return elementwise.emit(self.builder, "multiply", INT64, constants(range(lanes.width), INT64), step)
 
 
 def only(cursor: Cursor, code: Sequence[Instruction], *also: Access) -> Cursor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.extents import hint, is_static
 from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
@@ -49,7 +50,7 @@ def across_tile(rows: int, columns: int, registers: int) -> tuple[int, int]:
 
 def even_part(total: int, most: int) -> int:
     """The size of the parts when `total` is divided as evenly as possible into parts of at most `most`."""
-    return math.ceil(total / math.ceil(total / most))
+    return math.ceil(total / math.ceil(total / most)) if is_static(total) else most
 
 
 def widest(code: Sequence[Instruction]) -> DType:
@@ -129,7 +130,7 @@ def _cycles(kernel: Kernel, column: int, inner: int | None, target: Target, inva
     packing = sum(_transposing(a, extents) for a in strided if a.loop_stride or a.buffer not in invariant)
     height = max([kernel.shape[each] for each in sharing_axes(kernel, column)], default=1)
     if inner is None:
-        rows, vectors = matmul_tile(height, math.ceil(extents[column] / lanes), target.registers)
+        rows, vectors = matmul_tile(height, max(1, math.ceil(hint(extents[column]) / lanes)), target.registers)
     else:
         rows, vectors = across_tile(height, extents[column], target.registers)
     # Two multiplications and two loads fit in a cycle, and an accumulator is busy for four.
@@ -145,8 +146,8 @@ def _transposing(access: Access, extents: Sequence[int]) -> float:
 
 
 def _steps(extent: int, lanes: int) -> float:
-    """Vector steps for each element of an axis."""
-    return math.ceil(extent / lanes) / max(extent, 1)
+    """Vector steps for each element of an axis. A symbolic one ends in a masked step."""
+    return (math.ceil(extent / lanes) if is_static(extent) else hint(extent) / lanes + 1) / max(hint(extent), 1)
 
 
 def _code_cycles(code: Sequence[Instruction], extents: Sequence[int], axis: int, lanes: int) -> float:
@@ -156,7 +157,7 @@ def _code_cycles(code: Sequence[Instruction], extents: Sequence[int], axis: int,
         if not each.touches_memory:
             return _SLOW.get(each.operation, 0.5)
         if is_worth_transposing(each, extents, axis):
-            return 1 + _transposing(each.argument, extents) * lanes / math.prod(extents)
+            return 1 + _transposing(each.argument, extents) * lanes / max(hint(math.prod(extents)), 1)
         offset = each.computed_offset
         is_scattered = each.argument.strides[axis] not in (0, 1) or (offset is not None and varies[offset])
         return 2 * lanes if is_scattered else 1

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.extents import Extent, is_static
 from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.ops.primitive import Shape
 
@@ -26,7 +27,7 @@ class Instruction(NamedTuple):
     operation: str
     dtype: DType
     operands: tuple[int, ...] = ()
-    argument: Any = None  # The Access of a load or a store, or the bytes of a literal.
+    argument: Any = None  # The Access of a load or a store, or the bytes or symbolic extent of a literal.
 
     @property
     def touches_memory(self) -> bool:
@@ -100,8 +101,15 @@ class Kernel:
 
     @property
     def accesses(self) -> list[Access]:
-        """Each distinct access, in the order in which the machine code takes their addresses."""
+        """Each distinct access."""
         return list(dict.fromkeys(accesses_of(self.terms + self.body)))
+
+    @property
+    def arguments(self) -> list[Access | Extent]:
+        """What the machine code takes: the address of each access, and then each symbolic extent, stride or literal."""
+        accesses, literals = self.accesses, [each.argument for each in self.terms + self.body]
+        numbers = [*self.extents, *[stride for access in accesses for stride in access.strides], *literals]
+        return [*accesses, *dict.fromkeys([each for each in numbers if type(each) is Extent])]
 
     def with_axes(self, axes: Sequence[Axis], reduced: Sequence[Axis] | None = None) -> Kernel:
         """The same work with its loops reordered, split or merged. Sources count through `extents`."""
@@ -184,6 +192,11 @@ def needed_for(code: Sequence[Instruction], places: Iterable[int]) -> tuple[Inst
 def literal(value: np.generic) -> Instruction:
     """The instruction for a number that is written into the code."""
     return Instruction("literal", value.dtype, (), value.tobytes())
+
+
+def integer(value: int) -> Instruction:
+    """The literal for an extent or a stride, which may be symbolic."""
+    return literal(np.int64(value)) if is_static(value) else Instruction("literal", np.dtype(np.int64), (), value)
 
 
 def map_accesses(code: Iterable[Instruction], function: Callable[[Access], Any]) -> tuple[Instruction, ...]:

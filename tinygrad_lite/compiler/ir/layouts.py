@@ -1,13 +1,11 @@
 """Where arrays lie in memory. New ones follow the layout of those that they are made from, as in NumPy."""
 
+import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
-
-import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Access, dense
 from tinygrad_lite.compiler.ir.graph import DType
-from tinygrad_lite.ops.primitive import Primitive, Shape
+from tinygrad_lite.ops.primitive import Shape
 
 
 def memory_order(strides: Sequence[int]) -> list[int]:
@@ -28,13 +26,10 @@ def with_fastest(strides: Sequence[int], axis: int) -> list[int]:
     return sorted(memory_order(strides), key=lambda each: each == axis % len(strides))
 
 
-def viewed(access: Access, shape: Shape, primitive: Primitive, options: dict[str, Any]) -> Access | None:
-    """Where a view of an array lies, found by letting NumPy view untouched memory. None if it had to copy."""
-    memory = np.empty(access.buffer.size, np.uint8)
-    view = primitive.forward(np.ndarray(shape, np.uint8, memory, access.offset, access.strides), **options)
-    if not np.may_share_memory(view, memory):
-        return None
-    return Access(access.buffer, view.ctypes.data - memory.ctypes.data, view.strides, access.loop_stride)
+def common_shape(shapes: Iterable[Shape]) -> Shape:
+    """The shape that several broadcast to."""
+    axes = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple([next((extent for extent in extents if extent != 1), 1) for extents in axes])[::-1]
 
 
 def row(stack: Access, length: int, reverse: bool) -> Access:

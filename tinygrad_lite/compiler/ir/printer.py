@@ -7,6 +7,7 @@ import numpy as np
 
 from tinygrad_lite.compiler.ir import graph as ir
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.graph import Graph, Node
 from tinygrad_lite.compiler.ir.kernels import WRITES, Instruction, Kernel
 from tinygrad_lite.compiler.ir.steps import (
@@ -132,7 +133,9 @@ class Printer:
                 computed = [] if each.computed_offset is None else [operands.pop()]
                 operands.append(self._element(each.argument, axes, *computed))
             elif each.operation == "literal":
-                operands.append(str(np.frombuffer(each.argument, each.dtype)[0]))
+                operands.append(
+                    str(np.frombuffer(each.argument, each.dtype)[0] if is_static(each.argument) else each.argument)
+                )
             text = f"{each.operation} {', '.join(operands)}".rstrip()
             yield text if each.operation in (*WRITES, "prefetch") else f"%{place}: {each.dtype} = {text}"
 

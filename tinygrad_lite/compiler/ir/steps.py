@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.extents import Sizes, hint
 from tinygrad_lite.compiler.ir.graph import Graph, Node
 from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.tiled import Tiled
@@ -147,11 +148,12 @@ class Parallel[Work: (Kernel, Tiled) = Kernel](Region[Work]):
 
 
 class MemoryPlan(NamedTuple):
-    """Steps, and the offset in the arena of each copy of their temporary buffers, in bytes."""
+    """Steps, and the offset in the arena of each copy of their temporary buffers, in bytes, for some `sizes`."""
 
     steps: list[Step[Tiled]]
     offsets: dict[Buffer, list[int]]
     arena_bytes: int
+    sizes: Sizes = hint
 
 
 def buffers_of(steps: AnySteps) -> list[Buffer]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from tinygrad_lite.compiler.cores import shard_count
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.graph import DType
 
 
@@ -36,7 +37,8 @@ class Target(NamedTuple):
 
     def lanes(self, dtype: DType, extent: int) -> int:
         """The vector width for an axis: a whole register, or the smallest power of two that covers a short axis."""
-        return min(self.vector_bytes // max(dtype.itemsize, 4), 1 << (max(extent, 1) - 1).bit_length())
+        most = self.vector_bytes // max(dtype.itemsize, 4)
+        return min(most, 1 << (max(extent, 1) - 1).bit_length()) if is_static(extent) else most
 
 
 def host() -> Target:

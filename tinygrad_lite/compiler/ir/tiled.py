@@ -1,10 +1,10 @@
 """A kernel with its schedule: the register tile, the axis of the SIMD lanes, and how threads share it."""
 
 import itertools
-import math
 from typing import Literal, NamedTuple
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.extents import hint
 from tinygrad_lite.compiler.ir.kernels import Kernel
 
 
@@ -47,17 +47,17 @@ class Tiled(NamedTuple):
 
     def strips(self, axis: int) -> int:
         """The number of tiles along an axis."""
-        return math.ceil(self.kernel.shape[axis] / self.step(axis))
+        return (self.kernel.shape[axis] + self.step(axis) - 1) // self.step(axis)
 
     def span(self, access: Access) -> int:
         """The length of memory that the threads divide between them. It is 0 if none has a part of its own."""
-        return 0 if self.split is None else abs(access.strides[self.split]) * self.kernel.shape[self.split]
+        return 0 if self.split is None else hint(abs(access.strides[self.split]) * self.kernel.shape[self.split])
 
     def largest_share(self, threads: int) -> float:
         """The fraction of the work that the busiest of some threads gets."""
         if self.split is None:
             return 1
-        extent, strips, step = self.kernel.shape[self.split], self.strips(self.split), self.step(self.split)
+        extent, strips, step = hint(self.kernel.shape[self.split]), hint(self.strips(self.split)), self.step(self.split)
         bounds = [min(extent, number * strips // threads * step) for number in range(threads + 1)]
         return max(stop - start for start, stop in itertools.pairwise(bounds)) / extent
 

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Access
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.compiler.ir.kernels import copy, fill
-from tinygrad_lite.compiler.ir.layouts import dense_like, viewed
+from tinygrad_lite.compiler.ir.layouts import dense_like
+from tinygrad_lite.compiler.ir.views import Range, ResolvedKey, resolved, sliced
 from tinygrad_lite.compiler.lower.builder import StepBuilder
-from tinygrad_lite.ops.indexing import Key, slice_p
+from tinygrad_lite.ops.indexing import Key
 from tinygrad_lite.ops.primitive import Shape
 
 
@@ -25,16 +27,35 @@ def lower_concatenate(builder: StepBuilder, node: Node, *arrays: Node, axis: int
 
 def lower_slice_scatter(builder: StepBuilder, node: Node, *values: Node, keys: Sequence[Key], shape: Shape) -> Access:
     """Zeros, and then one copy for each value. Values that overlap are added up."""
-    result, covered = dense_like(shape, node.dtype, [builder.place(values[0]).strides]), np.zeros(shape, bool)
-    for key in keys:
-        covered[key] = True
-    count, total = int(np.count_nonzero(covered)), sum(value.size for value in values)
+    result = dense_like(shape, node.dtype, [builder.place(values[0]).strides])
+    is_disjoint, total = (
+        _are_disjoint([resolved(key, shape) for key in keys], shape),
+        sum(value.size for value in values),
+    )
     # A margin of zeros, as around an image, is written once for all runs.
-    result.buffer.has_disjoint_writes = count == total >= node.size / 8
-    result.buffer.is_zeroed = result.buffer.has_disjoint_writes and count < node.size
+    result.buffer.has_disjoint_writes = is_disjoint and 8 * total >= node.size
+    result.buffer.is_zeroed = result.buffer.has_disjoint_writes and total != node.size
     if not result.buffer.has_disjoint_writes:
         builder.run(fill(shape, result))
     for value, key in zip(values, keys, strict=True):
-        if value.size and (target := viewed(result, shape, slice_p, {"key": key})):
-            builder.run(copy(value.shape, builder.place(value), target, "store" if count == total else "accumulate"))
+        target, _ = sliced(result, shape, key)
+        builder.run(copy(value.shape, builder.place(value), target, "store" if is_disjoint else "accumulate"))
     return result
+
+
+def _are_disjoint(keys: Sequence[ResolvedKey], shape: Shape) -> bool:
+    """Whether it is sure that no element is in two slices. Axes that all of them take whole make no difference."""
+    entries = [
+        [each if isinstance(each, Range) else Range(each, 1, 1) for each in key if each is not None] for key in keys
+    ]
+    axes = [axis for axis, extent in enumerate(shape) if any(each[axis] != (0, 1, extent) for each in entries)]
+    numbers = [number for each in entries for axis in axes for number in (shape[axis], *each[axis])]
+    if len(keys) == 1 or not is_static(*numbers):
+        return len(keys) == 1
+    covered = np.zeros([shape[axis] for axis in axes], bool)
+    for each in entries:
+        chosen = np.ix_(*[each[axis].start + each[axis].step * np.arange(each[axis].length) for axis in axes])
+        if covered[chosen].any():
+            return False
+        covered[chosen] = True
+    return True

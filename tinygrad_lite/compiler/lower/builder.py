@@ -9,6 +9,7 @@ from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, copy, fill
 from tinygrad_lite.compiler.ir.layouts import dense_like
 from tinygrad_lite.compiler.ir.steps import Step
 from tinygrad_lite.compiler.ir.target import Target
+from tinygrad_lite.compiler.ir.views import broadcast
 from tinygrad_lite.ops.primitive import Shape
 
 # Called as `rule(builder, node, *operands, **options)`. It returns where the result is, or None for a host call.
@@ -38,9 +39,7 @@ class StepBuilder:
 
     def broadcast(self, node: Node, shape: Shape) -> Access:
         """Where a node's value is, broadcast to a shape."""
-        place = self.place(node)
-        own = [0 if extent == 1 else stride for extent, stride in zip(node.shape, place.strides, strict=True)]
-        return place.with_strides([0] * (len(shape) - len(own)) + own)
+        return broadcast(self.place(node), node.shape, shape)
 
     def copied(self, shape: Shape, source: Access, order: Sequence[int] | None = None) -> Access:
         """A new array with the same contents, by default in the same layout."""

@@ -4,6 +4,9 @@ Vectors can run along the batch, the outputs, the channels, the groups or the la
 own layout of the operands, so each is priced with the copies that it needs.
 """
 
+import operator
+
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access, dense, rearranged
 from tinygrad_lite.compiler.ir.graph import Node
@@ -40,7 +43,7 @@ def _arranged(node: Node, x: Access, kernel: Access, *fastest: int | None) -> tu
     x, kernel = _relaid(x, x_shape, fastest[0], copies), _relaid(kernel, kernel_shape, fastest[1], copies)
     result = dense(node.shape, node.dtype, _order(len(node.shape), fastest[2]))
     by_row, by_group, by_channel, *by_place = x.strides
-    by_position, by_tap = ([*map(int.__mul__, by_place, node.options[name])] for name in ("stride", "dilation"))
+    by_position, by_tap = ([*map(operator.mul, by_place, node.options[name])] for name in ("stride", "dilation"))
     left = x.with_strides([by_row, by_group, 0, *by_position, by_channel, *by_tap])
     right = kernel.with_strides([0, *kernel.strides[:2], *[0] * len(by_place), *kernel.strides[2:]])
     return [*copies, matmul(node.shape, kernel_shape[2:], left, right, result).without_unit_axes()], result
@@ -57,7 +60,7 @@ def _relaid(array: Access, shape: Shape, axis: int | None, copies: list[Kernel])
     if axis is None or array.strides[axis] == 1 or shape[axis] == 1:
         return array
     order = with_fastest(array.strides, axis) if axis else _order(len(shape), 0)
-    if array.buffer.packing and not array.loop_stride and all(shape):
+    if array.buffer.packing and not array.loop_stride and all(shape) and is_static(array.offset, *shape):
         return rearranged(array, shape, order)
     relaid = dense(shape, array.buffer.dtype, order)
     copies.append(copy(shape, array, relaid).without_unit_axes())

@@ -7,16 +7,16 @@ import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Access, dense
 from tinygrad_lite.compiler.ir.graph import INPUT, Node
-from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, fill, literal
-from tinygrad_lite.compiler.ir.layouts import viewed
+from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, fill, integer
+from tinygrad_lite.compiler.ir.layouts import common_shape
+from tinygrad_lite.compiler.ir.views import sliced
 from tinygrad_lite.compiler.lower.builder import StepBuilder
 from tinygrad_lite.compiler.trace import gathers
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.arithmetic import cast
 from tinygrad_lite.ops.checks import require_p
-from tinygrad_lite.ops.indexing import Key, index_shape, slice_p, view_for_indices
+from tinygrad_lite.ops.indexing import Key
 from tinygrad_lite.ops.primitive import Shape
-from tinygrad_lite.ops.shapes import shape_only
 from tinygrad_lite.ops.updates import update_set
 
 _INDEX = np.dtype(np.int64)
@@ -56,9 +56,10 @@ def lower_update(
 ) -> Access:
     """A copy of the whole array, and then the write. `passes.in_place` removes the copy if it can."""
     result = builder.copied(x.shape, builder.place(x))
-    if values.size and (view := viewed(result, x.shape, slice_p, {"key": key})):
+    if values.size:
+        view, shape = sliced(result, x.shape, key)
         order = [*axes, *[axis for axis in range(len(view.strides)) if axis not in axes]]
-        shape = view_for_indices(shape_only(x.shape), key, axes).shape
+        shape = tuple([shape[axis] for axis in order])
         operation = "store" if node.primitive is update_set else "accumulate"
         _scatter(builder, operation, view.with_strides(view.strides[axis] for axis in order), shape, values, indices)
     return result
@@ -75,7 +76,7 @@ def _scatter(
     builder: StepBuilder, operation: str, array: Access, shape: Shape, values: Node, indices: Sequence[Node]
 ) -> None:
     """Write values to what indices select along the first axes of an array, or to all of it if there are none."""
-    loops, code = index_shape(indices) + shape[len(indices) :], list[Instruction]()
+    loops, code = _index_shape(indices) + shape[len(indices) :], list[Instruction]()
     offset, target = indexed(code, array, _broadcast_all(builder, indices)) if indices else ((), array)
     code.append(Instruction("load", values.dtype, (), builder.broadcast(values, loops)))
     code.append(Instruction(operation, values.dtype, (len(code) - 1, *offset), target))
@@ -88,11 +89,11 @@ def indexed(code: list[Instruction], array: Access, indices: Sequence[Access]) -
     Returns the place of that offset, and the access to the array in loops over the indices and then its other axes.
     """
     rest = array.strides[len(indices) :]
-    code.append(literal(np.int64(0)))
+    code.append(integer(0))
     for index, stride in zip(indices, array.strides, strict=False):
         total = len(code) - 1
         code.append(Instruction("load", index.buffer.dtype, (), index.with_strides(index.strides + (0,) * len(rest))))
-        code += [Instruction("cast", _INDEX, (total + 1,)), literal(np.int64(stride))]
+        code += [Instruction("cast", _INDEX, (total + 1,)), integer(stride)]
         code += [
             Instruction("multiply", _INDEX, (total + 2, total + 3)),
             Instruction("add", _INDEX, (total, total + 4)),
@@ -100,8 +101,12 @@ def indexed(code: list[Instruction], array: Access, indices: Sequence[Access]) -
     return (len(code) - 1,), array.with_strides((0,) * len(indices[0].strides) + rest)
 
 
+def _index_shape(indices: Sequence[Node]) -> Shape:
+    return common_shape(index.shape for index in indices)
+
+
 def _broadcast_all(builder: StepBuilder, indices: Sequence[Node]) -> list[Access]:
-    return [builder.broadcast(index, index_shape(indices)) for index in indices]
+    return [builder.broadcast(index, _index_shape(indices)) for index in indices]
 
 
 def _as_given(index: Node) -> Node:

@@ -9,9 +9,10 @@ import numpy as np
 from tinygrad_lite.compiler.ir.buffers import Access, Packing, Slot, dense
 from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, PROJECT, Graph, Node, Order
 from tinygrad_lite.compiler.ir.kernels import Kernel, copy
-from tinygrad_lite.compiler.ir.layouts import memory_order, viewed
+from tinygrad_lite.compiler.ir.layouts import memory_order
 from tinygrad_lite.compiler.ir.steps import HostCall
 from tinygrad_lite.compiler.ir.target import Target
+from tinygrad_lite.compiler.ir.views import viewed
 from tinygrad_lite.compiler.lower import inlining
 from tinygrad_lite.compiler.lower.assembly import lower_concatenate, lower_slice_scatter
 from tinygrad_lite.compiler.lower.builder import Rule, StepBuilder
@@ -128,10 +129,10 @@ class Lowering(StepBuilder):
 
     def _view(self, node: Node) -> Access:
         place, shape = self.place(node.operands[0]), node.operands[0].shape
-        view = viewed(place, shape, node.primitive, node.options)
-        view = view or viewed(self.copied(shape, place, range(len(shape))), shape, node.primitive, node.options)
-        assert view is not None
-        return view
+        # A copy in the order of its axes has any shape.
+        return viewed(place, node) or dense(node.shape, node.dtype)._replace(
+            buffer=self.copied(shape, place, range(len(shape))).buffer
+        )
 
     def _slot(self, node: Node, order: Order) -> Access:
         self.slots.append(Slot(node.shape, node.dtype, order))

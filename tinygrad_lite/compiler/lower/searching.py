@@ -3,8 +3,9 @@
 import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Access
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.graph import DType, Node
-from tinygrad_lite.compiler.ir.kernels import Instruction, literal
+from tinygrad_lite.compiler.ir.kernels import Instruction, integer
 from tinygrad_lite.compiler.ir.layouts import dense_like
 from tinygrad_lite.compiler.lower.builder import StepBuilder
 
@@ -14,6 +15,8 @@ _BOOL, _INDEX = np.dtype(bool), np.dtype(np.int64)
 def lower_searchsorted(builder: StepBuilder, node: Node, table: Node, values: Node, side: str) -> Access | None:
     """Each step compares with the middle of the range that is left, and halves that range."""
     if np.float16 in (table.dtype, values.dtype, common := np.result_type(table.dtype, values.dtype)):
+        return None
+    if not is_static(table.size):
         return None
     elements, wanted, code = builder.place(table), builder.place(values), list[Instruction]()
 
@@ -35,10 +38,10 @@ def lower_searchsorted(builder: StepBuilder, node: Node, table: Node, values: No
         return emit("bitwise_or", _BOOL, emit("less", _BOOL, element, value), is_before_nan)
 
     value = emit("cast", common, append(Instruction("load", values.dtype, (), wanted)))
-    is_nan, stride = emit("not_equal", _BOOL, value, value), append(literal(np.int64(elements.strides[0])))
-    start, length = append(literal(np.int64(0))), table.size
+    is_nan, stride = emit("not_equal", _BOOL, value, value), append(integer(elements.strides[0]))
+    start, length = append(integer(0)), table.size
     while length > 1:
-        middle = emit("add", _INDEX, start, append(literal(np.int64(length // 2))))
+        middle = emit("add", _INDEX, start, append(integer(length // 2)))
         start, length = emit("where", _INDEX, goes_before(middle), middle, start), length - length // 2
     if length:
         emit("add", _INDEX, start, emit("cast", _INDEX, goes_before(start)))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.buffers import Access, Array, Buffer, Strided, dense, prepacked
 from tinygrad_lite.compiler.ir.graph import DType, Node
 from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, copy, fill, matmul
@@ -44,6 +45,7 @@ def is_worth_winograd(builder: StepBuilder, node: Node) -> bool:
     filters = node.operands[1]
     place, (_, outputs, channels, *taps) = builder.place(filters), filters.shape
     is_plain = taps == [3, 3] and node.options["stride"] == node.options["dilation"] == (1, 1)
+    is_plain = is_plain and is_static(place.offset, *filters.shape)
     if not (is_plain and node.dtype == np.float32 and place.buffer.packing and not place.loop_stride):
         return False
     tiles = node.shape[0] * math.prod(extent // 2 for extent in node.shape[3:])
@@ -54,7 +56,7 @@ def lower_winograd(builder: StepBuilder, node: Node) -> Access:
     """Three kernels, over the axes (batch, group, row of tiles, column of tiles, channel)."""
     batch, groups, outputs, *space = node.shape
     (x, filters), channels = node.operands, node.operands[0].shape[2]
-    tiles = batch, groups, *[math.ceil(extent / 2) for extent in space]
+    tiles = batch, groups, *[(extent + 1) // 2 for extent in space]
     inputs, products = (_matrices((*tiles, width), node.dtype) for width in (channels, outputs))
     builder.run(_input_transform(_in_whole_tiles(builder, x), (*tiles, channels), inputs))
     place = builder.place(filters)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.extents import hint
 from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.target import Target
@@ -74,7 +75,7 @@ def best_split(tiled: Tiled, spans: Spans, cores: int) -> tuple[Tiled, float]:
     is_scatter = any(each.may_collide and each.computed_offset is not None for each in kernel.body)
     for axis in range(len(kernel.shape)) if alone > TUNING.fork_join_cycles and not is_scatter else ():
         if tiled.strips(axis) > 1 and not costs.collides(kernel, axis):
-            split = tiled._replace(split=axis, parts=min(tiled.strips(axis), most))
+            split = tiled._replace(split=axis, parts=min(hint(tiled.strips(axis)), most))
             options.append((split, _split_cycles(split, spans, cores)))
     return min(options, key=lambda option: option[1])
 
@@ -96,7 +97,7 @@ def _split_transfer(tiled: Tiled, access: Access, spans: Spans, threads: int) ->
     is_replicated = threads > 1 and not wanted
     if had is None or (buffer.slot is None and buffer not in kernel.reads):  # It is in no cache.
         return whole * TUNING.cold_replication_cost if is_replicated else 0
-    if math.isclose(had, wanted, rel_tol=TUNING.span_tolerance) and not is_replicated:
+    if math.isclose(hint(had), wanted, rel_tol=TUNING.span_tolerance) and not is_replicated:
         return 0
     needed = whole / threads if wanted else whole
     return needed * (1 - 1 / max(threads, 2)) if had else needed  # Of a divided array, a thread already has a part.

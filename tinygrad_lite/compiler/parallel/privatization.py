@@ -3,7 +3,6 @@
 Shards then share no cache line, and reuse their memory within a region, whose common buffers stay live until the join.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,7 +24,7 @@ def privatize(steps: list[Step]) -> list[Step]:
     for buffer, (sharding, *others) in uses.items():
         if sharding and not others and not buffer.is_external and buffer.copies == 1:
             stride, count = sharding
-            size = math.ceil(buffer.size / (stride * count)) * stride
+            size = -(-buffer.size // (stride * count)) * stride
             private[buffer] = replace(buffer, size=size, copies=count), stride
 
     def moved(access: Access) -> Access:

@@ -22,7 +22,7 @@ def split_reduction(kernel: Kernel, axis: int, size: int, *, is_private: bool = 
     """
     rank, dtype, operation, axes = len(kernel.shape), kernel.terms[-1].dtype, str(kernel.reduction), kernel.axes
     whole, rest = divmod(axes[axis].extent, size)
-    count = whole + (rest > 0)
+    count = whole + bool(rest)
     partials = dense((count, *kernel.shape), dtype)
     block, *strides = partials.strides
     if is_private:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.extents import is_at_most
 from tinygrad_lite.compiler.ir.kernels import Kernel
 from tinygrad_lite.compiler.ir.layouts import memory_order
 from tinygrad_lite.compiler.parallel.reductions import split_reduction
@@ -59,4 +60,4 @@ def _is_disjoint(access: Access, extents: Sequence[int], stride: int, count: int
     reaches = [(extent - 1) * step for extent, step in zip(extents, access.strides, strict=False) if step % period]
     lowest = access.offset % period + sum(reach for reach in reaches if reach < 0)
     highest = access.offset % period + sum(reach for reach in reaches if reach > 0)
-    return lowest >= 0 and highest < stride
+    return is_at_most(0, lowest) and is_at_most(highest + 1, stride)

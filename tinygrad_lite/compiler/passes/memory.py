@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 
 from tinygrad_lite.compiler.ir.buffers import Buffer
-from tinygrad_lite.compiler.ir.steps import Parallel, Region, Step, walk
+from tinygrad_lite.compiler.ir.extents import Sizes, hint
+from tinygrad_lite.compiler.ir.steps import MemoryPlan, Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.aligned import ALIGNMENT as ALIGNMENT
@@ -15,13 +16,13 @@ from tinygrad_lite.ops.aligned import allocate as allocate
 PAGE = 4096
 
 
-def plan(steps: Sequence[Step[Tiled]]) -> tuple[dict[Buffer, list[int]], int]:
-    """The offsets of the copies of each temporary buffer, and the size of the arena, in bytes."""
+def plan(steps: list[Step[Tiled]], sizes: Sizes = hint) -> MemoryPlan:
+    """The places of the temporary buffers, for some values of the symbolic extents."""
     uses = [[buffer for buffer in buffers if buffer.slot is None] for buffers in _uses(steps)]
     zeroed = [buffer for buffers in uses for buffer in buffers if buffer.is_zeroed]
     uses = [zeroed, *uses, zeroed]
-    common, size = _by_span([[b for b in buffers if b.copies == 1] for buffers in uses], _spans(steps))
-    own, length = _packed([[b for b in buffers if b.copies > 1] for buffers in uses])
+    common, size = _by_span([[b for b in buffers if b.copies == 1] for buffers in uses], _spans(steps), sizes)
+    own, length = _packed([[b for b in buffers if b.copies > 1] for buffers in uses], sizes)
     # Processors read ahead within a page, so each shard's buffers lie a page away from all others.
     start, pitch = size + PAGE, length + PAGE
     offsets = {buffer: [offset] for buffer, offset in common.items()}
@@ -29,7 +30,7 @@ def plan(steps: Sequence[Step[Tiled]]) -> tuple[dict[Buffer, list[int]], int]:
         offsets[buffer] = [start + copy * pitch + offset for copy in range(buffer.copies)]
     if own:
         size = start + pitch * max(buffer.copies for buffer in own)
-    return offsets, size
+    return MemoryPlan(steps, offsets, size, sizes)
 
 
 def _spans(steps: Sequence[Step[Tiled]]) -> dict[Buffer, int]:
@@ -38,7 +39,7 @@ def _spans(steps: Sequence[Step[Tiled]]) -> dict[Buffer, int]:
     return {a.buffer: step.span(a) for step in split for a in step.kernel.accesses if a.buffer in step.writes}
 
 
-def _by_span(uses: list[list[Buffer]], spans: Mapping[Buffer, int]) -> tuple[dict[Buffer, int], int]:
+def _by_span(uses: list[list[Buffer]], spans: Mapping[Buffer, int], sizes: Sizes) -> tuple[dict[Buffer, int], int]:
     """Memory that one thread has written is slow for another to write.
 
     So a buffer that is divided among threads reuses only the space of those that are divided alike, unless that would
@@ -48,16 +49,16 @@ def _by_span(uses: list[list[Buffer]], spans: Mapping[Buffer, int]) -> tuple[dic
     offsets: dict[Buffer, int] = {}
     size = 0
     for kind in dict.fromkeys(kinds.values()):
-        own, length = _packed([[buffer for buffer in buffers if kinds[buffer] == kind] for buffers in uses])
+        own, length = _packed([[buffer for buffer in buffers if kinds[buffer] == kind] for buffers in uses], sizes)
         offsets |= {buffer: size + offset for buffer, offset in own.items()}
         size += length
     if size < TUNING.small_arena_bytes:
         return offsets, size
-    tight = _packed(uses)
+    tight = _packed(uses, sizes)
     return tight if size > TUNING.arena_growth * tight[1] else (offsets, size)
 
 
-def _packed(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
+def _packed(uses: list[list[Buffer]], sizes: Sizes) -> tuple[dict[Buffer, int], int]:
     last_use = {buffer: number for number, buffers in enumerate(uses) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
     live: list[tuple[int, int, int]] = []  # Start, end and last use, in order of address.
@@ -66,7 +67,7 @@ def _packed(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
         for buffer in buffers:
             if buffer not in offsets:
                 live = [block for block in live if block[2] >= number]
-                length = math.ceil(buffer.bytes / ALIGNMENT) * ALIGNMENT
+                length = math.ceil(sizes(buffer.bytes) / ALIGNMENT) * ALIGNMENT
                 offsets[buffer] = start = _first_gap(live, length)
                 bisect.insort(live, (start, start + length, last_use[buffer]))
                 size = max(size, start + length)

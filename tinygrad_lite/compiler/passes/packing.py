@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tinygrad_lite.compiler.ir.buffers import Access, dense
 from tinygrad_lite.compiler.ir.costs import is_worth_transposing
+from tinygrad_lite.compiler.ir.extents import hint
 from tinygrad_lite.compiler.ir.kernels import Axis, Instruction, Kernel, copy
 from tinygrad_lite.compiler.ir.layouts import with_fastest
 from tinygrad_lite.compiler.passes.memory import PAGE
@@ -58,7 +59,7 @@ def in_panels(kernel: Kernel, width: int, before: list[Kernel]) -> tuple[Kernel,
 
 def _has_conflict_misses(operand: Access, length: int) -> bool:
     stride = operand.strides[-1] * operand.buffer.dtype.itemsize
-    return stride != 0 and length * math.gcd(stride, PAGE) > TUNING.panel_cache_bytes
+    return stride != 0 and length * math.gcd(hint(stride), PAGE) > TUNING.panel_cache_bytes
 
 
 def whole_panels(kernel: Kernel, width: int) -> tuple[Kernel, list[Kernel]]:

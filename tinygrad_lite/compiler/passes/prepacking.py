@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access, rearranged
 from tinygrad_lite.compiler.ir.kernels import Kernel, accesses_of
@@ -49,7 +50,7 @@ def _can_prepack(access: Access, kernel: Kernel) -> bool:
     """Whether an operand is large enough weights, of which a copy would be no larger."""
     size = costs.footprint(access, kernel.extents)
     is_weights = access.buffer.packing is not None and not access.loop_stride and all(kernel.extents)
-    return is_weights and TUNING.smallest_prepacked <= size <= access.buffer.size
+    return is_weights and is_static(size, access.offset) and TUNING.smallest_prepacked <= size <= access.buffer.size
 
 
 def _prepacked(kernel: Kernel, place: int) -> Kernel:

@@ -5,6 +5,7 @@ from collections.abc import Set
 
 from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Buffer
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.kernels import UNIT, Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
@@ -70,7 +71,8 @@ def _tiled_plainly(kernel: Kernel, target: Target) -> Tiled:
 def _tiled_along(kernel: Kernel, target: Target) -> Tiled:
     dtype, (rows, columns) = kernel.terms[-1].dtype, kernel.shape[-2:]
     lanes = target.lanes(dtype, columns)
-    vectors = math.ceil(columns / lanes)
+    # The last tile of a symbolic extent is masked, and takes as long as a whole one.
+    vectors = math.ceil(columns / lanes) if is_static(columns) else 2
     if kernel.reduction != "dot":
         return Tiled(kernel, 1, lanes * costs.even_part(vectors, 4 if costs.is_short(kernel.terms) else 2))
     rows, vectors = costs.matmul_tile(rows, vectors, target.registers)
@@ -87,7 +89,8 @@ def _tiled_across(kernel: Kernel, target: Target) -> Tiled:
 def _interleaved(tiled: Tiled, target: Target) -> Tiled:
     """Hides the latency of a long dependency chain by interleaving the chains of several vectors."""
     is_long = tiled.cycles >= TUNING.interleave_cycles and costs.latency(tiled.kernel.body) >= TUNING.interleave_latency
-    if tiled.style != "along" or not is_long:
+    is_short = not is_static(columns := tiled.kernel.shape[-1]) and columns < TUNING.shortest_interleaved
+    if tiled.style != "along" or not is_long or is_short:
         return tiled
     count = target.registers // 8
     return tiled._replace(interleave=count, columns=tiled.columns * (1 if tiled.kernel.reduction else count))

@@ -6,12 +6,12 @@ A write is *exposed* if the program may still raise after it. The elements that 
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Set
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer, UndoLog, dense
-from tinygrad_lite.compiler.ir.kernels import WRITES, Instruction, Kernel, fill, literal, needed_for
+from tinygrad_lite.compiler.ir.kernels import WRITES, Instruction, Kernel, fill, integer, needed_for
 from tinygrad_lite.compiler.ir.steps import HostCall, If, Loop, Region, Step, While, walk
 from tinygrad_lite.compiler.passes.liveness import changed, whole_copy
 from tinygrad_lite.compiler.tuning import TUNING
@@ -48,7 +48,7 @@ def with_undo_logs(steps: list[Step]) -> list[Step]:
     logs: list[UndoLog] = []
     for buffer, writes in exposed_writes(steps).items():
         if buffer.is_external:
-            buffer.undo_log = log = _new_log(buffer, int(sum(write.elements for write in writes)))
+            buffer.undo_log = log = _new_log(buffer, cast(int, sum(write.elements for write in writes)))
             logs.append(log)
             for step, _ in writes:
                 assert isinstance(step, Kernel)
@@ -90,7 +90,7 @@ def _logging(kernel: Kernel, write: Instruction, log: UndoLog) -> list[Kernel]:
         Instruction("store", _INT64, (start + 1, start), entries._replace(buffer=log.addresses)),
         Instruction("store", write.dtype, (start + 2, start), entries._replace(buffer=log.values)),
     ]
-    lengthen = literal(np.int64(entries.buffer.size)), Instruction("accumulate", _INT64, (0,), length)
+    lengthen = integer(entries.buffer.size), Instruction("accumulate", _INT64, (0,), length)
     return [Kernel(kernel.shape, tuple(code)), Kernel((), lengthen)]
 
 

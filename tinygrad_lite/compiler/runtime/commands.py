@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tinygrad_lite.compiler.codegen.opcodes import BRANCH, END, MOVE, PYTHON, REPEAT, START
 from tinygrad_lite.compiler.ir.buffers import Access, Binding, Buffer
+from tinygrad_lite.compiler.ir.extents import Extent
 from tinygrad_lite.compiler.ir.steps import HostCall, If, Loop, Parallel, PrefixScan, Region, Step, While
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.runtime.program import Program, estimated_cycles
@@ -47,7 +48,7 @@ class CommandBuffer:
         self.shards: dict[int, int] = {}
         # The words that are to point into the next batch, if there is one, and how far on that is.
         self.upcoming: list[tuple[int, int]] = []
-        self._program, self._has_pauses = program, pauses
+        self._program, self._size, self._has_pauses = program, program.sizes, pauses
         self._add_steps(program.steps, _Scope())
         self._add_ending([(at, program.slots[slot].bytes) for slot in streamed for at, _ in self.addresses[slot]])
 
@@ -88,10 +89,10 @@ class CommandBuffer:
         wrapper = [self._program.driver.with_subnormals] * tiled.kernel.keeps_subnormals
         code, *arguments = [*wrapper, self._program.functions[id(tiled)].address]
         position = self._add(code, tiled.parts, *arguments)
-        self._extend(position, tiled.kernel.accesses, scope)
+        self._extend(position, tiled.kernel.arguments, scope)
         if tiled.prefetch:
             function = self._program.functions[id(tiled.prefetch)].address
-            self._extend(position, [function, *tiled.prefetch.kernel.accesses], scope)
+            self._extend(position, [function, *tiled.prefetch.kernel.arguments], scope)
 
     def _add_host_call(self, call: HostCall, scope: _Scope) -> None:
         branch = call.passed and self._branch(call.passed, 0, scope)
@@ -105,8 +106,8 @@ class CommandBuffer:
         start, scope = len(self.words) - scope.origin, replace(scope, moves=[])
         self._add_steps(loop.body, scope)
         self._move(scope.moves)
-        self._add(REPEAT, loop.count, loop.count, start)
-        self._move([(position, -loop.count * distance) for position, distance in scope.moves])
+        self._add(REPEAT, count := self._size(loop.count), count, start)
+        self._move([(position, -count * distance) for position, distance in scope.moves])
 
     def _add_while(self, loop: While[Tiled], scope: _Scope) -> None:
         test = len(self.words) - scope.origin
@@ -166,21 +167,21 @@ class CommandBuffer:
         self.words += [code, 2 + len(arguments), *arguments]
         return position
 
-    def _extend(self, position: int, arguments: Sequence[int | Access], scope: _Scope) -> None:
+    def _extend(self, position: int, arguments: Sequence[int | Extent | Access], scope: _Scope) -> None:
         """Give the last command more arguments. The executor fills in the address of each access."""
         for argument in arguments:
             if isinstance(argument, Access):
                 self._note_address(argument, scope)
-            self.words.append(0 if isinstance(argument, Access) else argument)
+            self.words.append(0 if isinstance(argument, Access) else self._size(argument))
         self.words[position + 1] += len(arguments)
 
     def _note_address(self, access: Access, scope: _Scope) -> None:
         position, buffer, size = len(self.words), access.buffer, access.buffer.dtype.itemsize
         copy = scope.shard % buffer.copies if access.copy is None else access.copy
         start = 0 if buffer.slot is not None else self._program.offsets[buffer][copy]
-        offset = access.offset + scope.shard * scope.shard_strides.get(buffer, 0)
+        offset = self._size(access.offset) + scope.shard * self._size(scope.shard_strides.get(buffer, 0))
         self.addresses[buffer.binding].append((position, start + offset * size))
         if buffer.is_upcoming:
-            self.upcoming.append((position, buffer.bytes))
+            self.upcoming.append((position, self._size(buffer.bytes)))
         if access.loop_stride:
-            scope.moves.append((position - scope.origin, access.loop_stride * size))
+            scope.moves.append((position - scope.origin, self._size(access.loop_stride) * size))

@@ -10,12 +10,13 @@ import numpy as np
 
 from tinygrad_lite.compiler.codegen.opcodes import NEXT, POOL, START, STOP
 from tinygrad_lite.compiler.ir.buffers import Access, Binding
+from tinygrad_lite.compiler.ir.extents import Sizes
 from tinygrad_lite.compiler.parallel.costs import batch_threads
-from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.runtime import threads
 from tinygrad_lite.compiler.runtime.autotuning import ThreadTuner
 from tinygrad_lite.compiler.runtime.commands import CommandBuffer, fork_join
 from tinygrad_lite.compiler.runtime.program import Program
+from tinygrad_lite.compiler.runtime.workspace import Workspace
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Shape
 from tinygrad_lite.ops.quiet import quietly
@@ -24,22 +25,30 @@ type Array = np.ndarray[Any, Any]
 
 
 class Executor:
-    """A program with memory of its own. Bind an array to each slot, then run it, from one thread at a time.
+    """A program with its memory. Bind an array to each slot, then run it, from one thread at a time.
 
     When it is repeated, each `streamed` slot moves on to the next array of a contiguous stack.
     """
 
-    def __init__(self, program: Program, streamed: Iterable[int] = (), *, is_timed: bool = False) -> None:
+    def __init__(
+        self,
+        program: Program,
+        streamed: Iterable[int] = (),
+        workspace: Workspace | None = None,
+        *,
+        is_timed: bool = False,
+    ) -> None:
         self.program, self._streamed = program, list(streamed)
         self._tuner = ThreadTuner()
         self._replicas: list[Executor] = []
         self._commands = CommandBuffer(program, self._streamed, is_timed)
         self._words = (ctypes.c_int64 * len(self._commands.words))()
         self._drive = program.driver.run
-        self.bound: dict[Binding, Array] = {None: memory.allocate((program.arena_bytes,), np.dtype(np.uint8))}
-        for buffer, offsets in program.offsets.items():
-            for offset in offsets if buffer.is_zeroed else ():
-                self.bound[None][offset : offset + buffer.bytes] = 0
+        self.bound: dict[Binding, Array] = {}
+        # The workspace knows its user by a token, since a reference to the executor would make a cycle.
+        self._workspace, self._token, self._arena_address = workspace or Workspace(), object(), 0
+        zeroed = [(buffer, start) for buffer, starts in program.offsets.items() if buffer.is_zeroed for start in starts]
+        self._zeroed = [slice(start, start + program.sizes(buffer.bytes)) for buffer, start in zeroed]
         # An error or Ctrl-C can leave the command buffer in the middle of a run. It is then reset.
         self._is_clean = False
         self.completed = 0  # The repetitions that the latest `repeat` has finished, which an error cuts short.
@@ -48,14 +57,19 @@ class Executor:
         """Use an array, which must have the slot's dtype and layout, until another is bound."""
         was_clean, self._is_clean = self._is_clean, False
         self.bound[slot] = array
-        words, start = self._words, array.ctypes.data
-        for position, distance in self._commands.addresses[slot]:
-            words[position] = start + distance
+        self._point(slot, array.ctypes.data)
         self._is_clean = was_clean
+
+    def release(self, slots: Iterable[Binding]) -> None:
+        """Let go of some arrays. They must be bound again before the next run."""
+        for slot in slots:
+            self.bound.pop(slot, None)
+            for run in self._replicas:
+                run.bound.pop(slot, None)
 
     def once(self) -> None:
         """Run the program."""
-        if self.program.is_parallel or not self._is_clean:
+        if self.program.is_parallel or not self._is_clean or self._workspace.user is not self._token:
             self.repeat(1)
             return
         self._is_clean = False
@@ -101,7 +115,8 @@ class Executor:
         if shards == 1:
             self.repeat(count)
             return
-        self._replicas += [Executor(self.program, self._streamed) for _ in range(shards - 1 - len(self._replicas))]
+        while len(self._replicas) < shards - 1:
+            self._replicas.append(Executor(self.program, self._streamed, [self, *self._replicas][-1]._workspace.next()))
         runs = [self, *self._replicas[: shards - 1]]
         for shard, run in enumerate(runs):
             run._assign_batches(self.bound, count * shard // shards, count * (shard + 1) // shards)
@@ -112,12 +127,6 @@ class Executor:
                 run._host_call(position)
                 run._finish()
             run._is_clean = True
-
-    def release(self, slots: Sequence[int] | None = None) -> None:
-        """Let go of some slots' arrays, by default the streamed ones, which may be large. They must be bound again."""
-        for run in (self, *self._replicas):
-            for slot in self._streamed if slots is None else slots:
-                run.bound.pop(slot, None)
 
     def timings(self) -> dict[int, float]:
         """Run once, and return the seconds spent in each step, by its id."""
@@ -134,7 +143,7 @@ class Executor:
         return seconds
 
     def _assign_batches(self, arrays: dict[Binding, Array], start: int, stop: int) -> None:
-        for slot in arrays.keys() - {None} if start else ():
+        for slot in arrays if start else ():
             self.bind(slot, arrays[slot][start:] if slot in self._streamed else arrays[slot])
         self._begin(needs_workers=True)
         self._words[self._commands.repetitions] = stop - start
@@ -145,6 +154,23 @@ class Executor:
         if not self._is_clean:
             self._reset()
         self._is_clean = False
+        if self._workspace.user is not self._token:
+            self._claim_workspace()
+
+    def _claim_workspace(self) -> None:
+        workspace = self._workspace
+        workspace.reserve(self.program.arena_bytes)
+        if workspace.arena.ctypes.data != self._arena_address:
+            self._point(None, workspace.arena.ctypes.data)
+            self._arena_address = workspace.arena.ctypes.data
+        for part in self._zeroed:
+            workspace.arena[part] = 0
+        workspace.user = self._token
+
+    def _point(self, slot: Binding, start: int) -> None:
+        words = self._words
+        for position, distance in self._commands.addresses[slot]:
+            words[position] = start + distance
 
     def _finish(self) -> None:
         try:
@@ -156,9 +182,11 @@ class Executor:
 
     def _roll_back(self) -> None:
         """Put back the elements of slots that this run has overwritten, the latest first."""
-        arena, offsets = self.bound[None], self.program.offsets
-        for slot, log in {b.slot: b.undo_log for step in self.program.steps for b in step.writes if b.undo_log}.items():
-            length, addresses, values = (np.frombuffer(arena, b.dtype, b.size, offsets[b][0]) for b in log)
+        arena, offsets, sizes = self._workspace.arena, self.program.offsets, self.program.sizes
+        for slot, log in {
+            b.slot: b.undo_log for step in self.program.steps for b in step.writes if b.undo_log
+        }.items():
+            length, addresses, values = (np.frombuffer(arena, b.dtype, sizes(b.size), offsets[b][0]) for b in log)
             array, count = self.bound[slot].ravel("K"), length[0]
             array[(addresses[:count][::-1] - array.ctypes.data) // array.itemsize] = values[:count][::-1]
             length[0] = 0
@@ -167,6 +195,7 @@ class Executor:
         self._words[:] = [threads.POOL, *self._commands.words[1:]]
         for position, origin in self._commands.shards.items():
             self._words[position] = ctypes.addressof(self._words) + 8 * origin
+        self._point(None, self._arena_address)
         for slot, array in self.bound.items():
             self.bind(slot, array)
 
@@ -175,24 +204,33 @@ class Executor:
         if (call := self._commands.host_calls.get(position)) is None:
             return  # A long loop has only come back for Python to see Ctrl-C.
         addresses, primitive = self._words[self._commands.arguments(position)], call.node.primitive
-        operands = list(map(_array_at, addresses, call.operands, [operand.shape for operand in call.node.operands]))
+        sizes, workspace = self.program.sizes, self._workspace
+        places = zip(
+            addresses, [*call.operands, *call.results.values()], [*call.node.operands, *call.results], strict=True
+        )
+        arrays = [_array_at(address, place, node.shape, sizes) for address, place, node in places]
+        operands, targets = arrays[: len(call.operands)], arrays[len(call.operands) :]
         for operand in operands:
             operand.flags.writeable = False
-        returned = primitive.forward(*operands, **call.node.options)
-        for (node, place), address in zip(call.results.items(), addresses[len(operands) :], strict=True):
+        lent = workspace.lend()  # The user's code in a `custom_gradient` may call another version of this function.
+        try:
+            returned = primitive.forward(*operands, **self.program.options.get(call, call.node.options))
+        finally:
+            workspace.arena, workspace.user = lent
+        for node, target in zip(call.results, targets, strict=True):
             result = np.asarray(returned[node.options["index"]] if primitive.multiple_results else returned)
-            if (result.shape, result.dtype) != (node.shape, node.dtype):
+            if (result.shape, result.dtype) != (target.shape, target.dtype):
                 raise ShapeError(
-                    f"{primitive} gave {result.dtype}{list(result.shape)}, but {node.dtype}{list(node.shape)} "
+                    f"{primitive} gave {result.dtype}{list(result.shape)}, but {target.dtype}{list(target.shape)} "
                     "when it was traced. Compiled code needs shapes that do not depend on values."
                 )
-            _array_at(address, place, node.shape)[...] = result
+            target[...] = result
 
 
-def _array_at(address: int, access: Access, shape: Shape) -> Array:
-    dtype = access.buffer.dtype
+def _array_at(address: int, access: Access, shape: Shape, sizes: Sizes) -> Array:
+    dtype, shape = access.buffer.dtype, tuple(map(sizes, shape))
     if not all(shape):
         return np.empty(shape, dtype)
-    contents = memoryview((ctypes.c_char * access.buffer.bytes).from_address(address))
-    strides = [stride * dtype.itemsize for stride in access.strides]
-    return np.ndarray(shape, dtype, contents, access.offset * dtype.itemsize, strides)
+    contents = memoryview((ctypes.c_char * sizes(access.buffer.bytes)).from_address(address))
+    strides = [sizes(stride) * dtype.itemsize for stride in access.strides]
+    return np.ndarray(shape, dtype, contents, sizes(access.offset) * dtype.itemsize, strides)

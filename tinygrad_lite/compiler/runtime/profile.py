@@ -17,7 +17,7 @@ def timed_plan(run: Executor) -> str:
     program, trial = run.program, Executor(run.program, is_timed=True)
     for number, slot in enumerate(program.slots):
         trial.bind(number, memory.allocate(*slot))
-    for bound in run.bound.keys() - {None, *program.packings}:
+    for bound in run.bound.keys() - program.packings:
         trial.bound[bound][...] = run.bound[bound]
     for packing in program.packings:
         trial.bind(packing, run.bound[packing])

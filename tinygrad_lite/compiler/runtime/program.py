@@ -1,18 +1,23 @@
 """A compiled program."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from tinygrad_lite.compiler.codegen.native import Driver, Function
 from tinygrad_lite.compiler.ir.buffers import Binding, Buffer, Packing, Slot
-from tinygrad_lite.compiler.ir.steps import Loop, Parallel, Region, Step, buffers_of, walk
+from tinygrad_lite.compiler.ir.steps import HostCall, Loop, Parallel, Region, Step, buffers_of, walk
+from tinygrad_lite.compiler.ir.extents import Sizes, hint
 from tinygrad_lite.compiler.ir.tiled import Tiled
 
 
 @dataclass(eq=False)
 class Program:
-    """Steps and their machine code. It holds no data, so any number of executors can share it."""
+    """Steps and their machine code. It holds no data, so any number of executors can share it.
+
+    If the steps have symbolic extents, it is for their `sizes` in one trace, whose `options` its host calls take.
+    """
 
     steps: list[Step[Tiled]]
     slots: list[Slot]
@@ -20,6 +25,8 @@ class Program:
     arena_bytes: int
     functions: dict[int, Function]  # By the id of each kernel.
     driver: Driver
+    sizes: Sizes = hint
+    options: dict[HostCall, dict[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def cycles(self) -> float:
@@ -48,6 +55,6 @@ def estimated_cycles(steps: Sequence[Step[Tiled]]) -> float:
         if not isinstance(step, Region):
             return step.cycles if isinstance(step, Tiled) else 0
         times = step.count if isinstance(step, Loop) else step.shards if isinstance(step, Parallel) else 1
-        return times * estimated_cycles(step.body)
+        return hint(times) * estimated_cycles(step.body)
 
     return sum(map(cycles, steps))

@@ -14,6 +14,7 @@ def verify(name: str, stage: Stage) -> None:
             verify_graph(stage)
         elif isinstance(stage, MemoryPlan):
             verify_memory(stage)
+            verify_steps(stage.steps, stage.sizes)
         else:
             verify_steps(stage)
     except AssertionError as error:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tinygrad_lite.compiler.ir.extents import hint
 from tinygrad_lite.compiler.ir.graph import (
     CARRY,
     FINAL,
@@ -93,7 +94,8 @@ def _verify_rows(loop: Region, stack: Node, row: Node, index: tuple[Node, ...]) 
 def _verify_elementwise(node: Node) -> None:
     """Promotion is explicit, by casts. Broadcasting is not."""
     name, dtypes = OPCODES[node.primitive], [operand.dtype for operand in node.operands]
-    assert np.broadcast_shapes(*[each.shape for each in node.operands]) == node.shape, f"{name} has the wrong shape"
+    shape, *shapes = [tuple(map(hint, each.shape)) for each in (node, *node.operands)]
+    assert np.broadcast_shapes(*shapes) == shape, f"{name} has the wrong shape"
     assert is_well_typed(name, dtypes, node.dtype), f"{name} of {dtypes} cannot give {node.dtype}"
 
 

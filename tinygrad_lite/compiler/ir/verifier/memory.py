@@ -24,7 +24,7 @@ def verify_memory(plan: MemoryPlan) -> None:
     for buffer, (first, last) in _live_ranges(plan.steps).items():
         if buffer.slot is None:
             assert len(plan.offsets.get(buffer, ())) == buffer.copies, "a buffer has no place"
-            blocks += [_Block(first, last, start, start + buffer.bytes) for start in plan.offsets[buffer]]
+            blocks += [_Block(first, last, start, start + plan.sizes(buffer.bytes)) for start in plan.offsets[buffer]]
     live: list[_Block] = []
     for block in sorted(blocks):
         assert 0 <= block.start <= block.end <= plan.arena_bytes, "a buffer lies outside the arena"

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
+from tinygrad_lite.compiler.ir.extents import Sizes, hint, is_static
 from tinygrad_lite.compiler.ir.graph import DType
 from tinygrad_lite.compiler.ir.kernels import WRITES, Instruction, Kernel
 from tinygrad_lite.compiler.ir.operations import is_native, is_well_typed
@@ -20,13 +21,14 @@ class _Scope(NamedTuple):
     """The buffers that some step so far writes, and the innermost loop and the parallel region around this one."""
 
     written: set[Buffer]
+    sizes: Sizes
     loop: Loop[Any] | None = None
     parallel: Parallel[Any] | None = None
 
 
-def verify_steps(steps: AnySteps) -> None:
-    """Check a program's steps, tiled or not."""
-    _verify_steps(steps, _Scope(set()))
+def verify_steps(steps: AnySteps, sizes: Sizes = hint) -> None:
+    """Check a program's steps, tiled or not, for some values of their symbolic extents."""
+    _verify_steps(steps, _Scope(set(), sizes))
 
 
 def _verify_steps(steps: AnySteps, scope: _Scope) -> None:
@@ -87,7 +89,7 @@ def _verify_kernel(kernel: Kernel, scope: _Scope) -> None:
 
 def _has_right_types(each: Instruction, operands: list[DType], reduced: DType | None) -> bool:
     if each.operation == "literal":
-        return not operands and len(each.argument) == each.dtype.itemsize
+        return not operands and (len(each.argument) if is_static(each.argument) else 8) == each.dtype.itemsize
     if each.operation == "reduced":
         return reduced is not None and each.dtype == reduced
     if not each.touches_memory:
@@ -121,14 +123,17 @@ def _verify_access(access: Access, extents: Shape, scope: _Scope, is_read: bool 
     else:
         assert access.copy < buffer.copies, "an access names a copy that does not exist"
         assert not (parallel and buffer in parallel.writes), "a shard uses a copy that another writes"
-    axes = [*zip(extents, access.strides, strict=True), (scope.loop.count if scope.loop else 1, access.loop_stride)]
-    shards, stride = (parallel.shards, parallel.shard_strides.get(buffer, 0)) if parallel else (1, 0)
-    assert _stays_below(buffer.size, access.offset, [*axes, (shards, stride)]), "an access is out of bounds"
+    loops = [*zip(extents, access.strides, strict=True), (scope.loop.count if scope.loop else 1, access.loop_stride)]
+    axes, offset = [(scope.sizes(extent), scope.sizes(step)) for extent, step in loops], scope.sizes(access.offset)
+    if not all(extent for extent, _ in axes):
+        return
+    shards, stride = (parallel.shards, scope.sizes(parallel.shard_strides.get(buffer, 0))) if parallel else (1, 0)
+    assert _stays_below(scope.sizes(buffer.size), offset, [*axes, (shards, stride)]), "an access is out of bounds"
     if _is_divided(buffer, scope):
         # Of every `shards` blocks of `stride` elements, the first shard must keep to the first.
         period = shards * stride
         assert period > 0, "all shards write the same elements"
-        assert _stays_below(stride, access.offset % period, [a for a in axes if a[1] % period]), "shards overlap"
+        assert _stays_below(stride, offset % period, [a for a in axes if a[1] % period]), "shards overlap"
 
 
 def _is_divided(buffer: Buffer, scope: _Scope) -> bool:
