@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import tinygrad_lite as tl
-from tests.compiler import stress
+from tests.compiler import stress, varying
 from tests.compiler.operations import WHOLE, pick, random_array
 from tests.compiler.programs import MOST_TRIPS, Context, Generator, IllConditioned, is_exact, run
 from tinygrad_lite import nn
@@ -194,13 +194,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=0, help="that of the first program")
+    parser.add_argument("--varying", action="store_true", help="call each program with many shapes")
     arguments, failed = parser.parse_args(), []
     faulthandler.enable()
     pipeline.observers.append(verify)
     for seed in range(arguments.seed, arguments.seed + arguments.count):
         print(f"seed {seed}", end="\r", file=sys.stderr, flush=True)  # Touching a fence ends the process.
         try:
-            check_program(seed)
+            (varying.check_program if arguments.varying else check_program)(seed)
         except Exception:
             failed.append(seed)
             print(f"Seed {seed} fails.", traceback.format_exc(limit=-3), sep="\n", flush=True)

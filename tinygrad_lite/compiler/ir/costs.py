@@ -113,7 +113,7 @@ def sharing_axes(kernel: Kernel, axis: int) -> list[int]:
 
 def _cycles(kernel: Kernel, column: int, inner: int | None, target: Target, invariant: Set[Buffer]) -> float:
     extents = kernel.extents
-    points = math.prod(kernel.shape)
+    points = hint(math.prod(kernel.shape))
     lanes = 1 if collides(kernel, column) else target.lanes(widest(kernel.body), extents[column])
     cycles = points * _steps(extents[column], lanes) * _code_cycles(kernel.body, kernel.shape, column, lanes)
     cycles += TUNING.call_cycles

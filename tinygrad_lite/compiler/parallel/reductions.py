@@ -6,6 +6,7 @@ A reduction is split to shard it, and a long sum also to keep its rounding error
 import math
 from dataclasses import replace
 
+from tinygrad_lite.compiler.ir.extents import hint
 from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer, dense
 from tinygrad_lite.compiler.ir.kernels import Axis, Instruction, Kernel, reduction
@@ -77,13 +78,13 @@ def _blocked(kernel: Kernel, target: Target) -> list[Kernel]:
     count, extent = _block_count(kernel, target), kernel.reduced[0]
     if min(count, extent) < 2:
         return []
-    most = math.ceil(extent / count)  # A slightly smaller block is better if it leaves no remainder.
+    most = math.ceil(hint(extent) / count)  # A slightly smaller block is better if it leaves no remainder.
     size = next((size for size in range(most, most * 3 // 4, -1) if extent % size == 0), most)
     return split_reduction(kernel, len(kernel.shape), size)
 
 
 def _block_count(kernel: Kernel, target: Target) -> int:
-    length, dtype = math.prod(kernel.reduced), kernel.terms[-1].dtype
+    length, dtype = hint(math.prod(kernel.reduced)), kernel.terms[-1].dtype
     if kernel.reduction == "dot":
         return math.ceil(length / TUNING.longest_dot) if dtype.itemsize == 4 and len(kernel.reduced) == 1 else 1
     if length > TUNING.longest_sum and (axis := costs.cheapest(kernel, target).inner) is not None:

@@ -46,5 +46,5 @@ def _prefetch(kernel: Kernel) -> Tiled:
     picks = [axis for axis in axes if table.strides[axis.source] == 0]
     row = [axis for axis in axes if table.strides[axis.source] != 0]
     if row and table.strides[row[-1].source] == 1:
-        row[-1] = Axis(row[-1].source, math.ceil((row[-1].extent - 1) / line) + 1, line)
+        row[-1] = Axis(row[-1].source, (row[-1].extent + line - 2) // line + 1, line)
     return Tiled(kernel.with_axes(picks + row + [UNIT] * (2 - len(axes))), 1, 1, "scalar", split=0)
