@@ -124,7 +124,7 @@ def deep(x, w):
 
 def test_buffers_are_aligned_reused_and_never_shared_while_live():
     steps = steps_of(deep, (9, 9), (9, 9))
-    offsets, size = memory.plan(steps)
+    _, offsets, size, _ = memory.plan(steps)
     offsets = {buffer: offset for buffer, (offset,) in offsets.items()}
     assert size == 2 * 384
     assert all(offset % memory.ALIGNMENT == 0 for offset in offsets.values())
