@@ -120,7 +120,10 @@ class Program:
             self.calls.append([rng.normal(size=shape).astype(self.dtype) for _ in range(2)])
         self.statements, examples = [], [list(map(tl.Tensor, call)) for call in self.calls]
         for _ in range(rng.integers(2, 12)):
-            operation, places = _operation(rng, self.dtype), [-1 - int(len(examples[0]) * rng.random() ** 3) for _ in range(2)]
+            operation, places = (
+                _operation(rng, self.dtype),
+                [-1 - int(len(examples[0]) * rng.random() ** 3) for _ in range(2)],
+            )
             try:
                 results = [operation(*[values[place] for place in places]) for values in examples]
             except ValueError, IndexError, TypeError, ZeroDivisionError:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_lite import trees
-from tinygrad_lite.random import stream
 from tinygrad_lite.jit.shapes import REGULAR_SHAPES
+from tinygrad_lite.random import stream
 from tinygrad_lite.training.frames import Columns, check_column_order, check_columns, check_indexes
 from tinygrad_lite.training.labels import ClassWeights
 from tinygrad_lite.training.stacking import Layout, form_of

@@ -6,9 +6,9 @@ own layout of the operands, so each is priced with the copies that it needs.
 
 import operator
 
-from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access, dense, rearranged
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.graph import Node
 from tinygrad_lite.compiler.ir.kernels import Kernel, copy, matmul
 from tinygrad_lite.compiler.ir.layouts import with_fastest

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.buffers import Access, Array, Buffer, Strided, dense, prepacked
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.graph import DType, Node
 from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, copy, fill, matmul
 from tinygrad_lite.compiler.lower.builder import StepBuilder

@@ -6,9 +6,9 @@ A reduction is split to shard it, and a long sum also to keep its rounding error
 import math
 from dataclasses import replace
 
-from tinygrad_lite.compiler.ir.extents import hint
 from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer, dense
+from tinygrad_lite.compiler.ir.extents import hint
 from tinygrad_lite.compiler.ir.kernels import Axis, Instruction, Kernel, reduction
 from tinygrad_lite.compiler.ir.steps import Parallel, Region, Step
 from tinygrad_lite.compiler.ir.target import Target

@@ -3,7 +3,6 @@
 A prefetch-only kernel would stall on memory, so the prefetches are interleaved with the tiles of the longest matmul.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
-from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir import costs
 from tinygrad_lite.compiler.ir.buffers import Access, rearranged
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.kernels import Kernel, accesses_of
 from tinygrad_lite.compiler.ir.layouts import memory_order
 from tinygrad_lite.compiler.ir.steps import Region, Step

@@ -3,7 +3,7 @@
 import ctypes
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -183,9 +183,7 @@ class Executor:
     def _roll_back(self) -> None:
         """Put back the elements of slots that this run has overwritten, the latest first."""
         arena, offsets, sizes = self._workspace.arena, self.program.offsets, self.program.sizes
-        for slot, log in {
-            b.slot: b.undo_log for step in self.program.steps for b in step.writes if b.undo_log
-        }.items():
+        for slot, log in {b.slot: b.undo_log for step in self.program.steps for b in step.writes if b.undo_log}.items():
             length, addresses, values = (np.frombuffer(arena, b.dtype, sizes(b.size), offsets[b][0]) for b in log)
             array, count = self.bound[slot].ravel("K"), length[0]
             array[(addresses[:count][::-1] - array.ctypes.data) // array.itemsize] = values[:count][::-1]

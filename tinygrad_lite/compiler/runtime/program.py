@@ -7,8 +7,8 @@ from typing import Any
 
 from tinygrad_lite.compiler.codegen.native import Driver, Function
 from tinygrad_lite.compiler.ir.buffers import Binding, Buffer, Packing, Slot
-from tinygrad_lite.compiler.ir.steps import HostCall, Loop, Parallel, Region, Step, buffers_of, walk
 from tinygrad_lite.compiler.ir.extents import Sizes, hint
+from tinygrad_lite.compiler.ir.steps import HostCall, Loop, Parallel, Region, Step, buffers_of, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
 
 
