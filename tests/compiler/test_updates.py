@@ -10,6 +10,7 @@ from tests.compiler.stress import treat_as_large, tune
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.ir.steps import Region, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
+from tinygrad_lite.jit import programs as jit_programs
 from tinygrad_lite.ops.checks import require
 
 SHAPE = 3, 2, 64, 5
@@ -26,7 +27,7 @@ def programs(monkeypatch):
         found.append(pipeline.compile_graph(*arguments))
         return found[-1]
 
-    monkeypatch.setattr("tinygrad_lite.jit.programs.compile_graph", compile_graph)
+    monkeypatch.setattr(jit_programs, "compile_graph", compile_graph)
     return found
 
 

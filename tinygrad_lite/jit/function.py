@@ -200,8 +200,8 @@ class Repeated(Compiled[..., Any]):
 
     _is_streamed = True
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
+    def __init__(self, function: Callable[..., Any], history: ShapeHistory) -> None:
+        super().__init__(function, history)
         # The latest version for each kind of stacks, which is quicker to find than by `describe_call`.
         self._by_kind: weakref.WeakValueDictionary[Hashable, Executable] = weakref.WeakValueDictionary()
 
