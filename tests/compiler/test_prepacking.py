@@ -29,7 +29,7 @@ def with_whole_numbers(model):
 def copies(monkeypatch):
     """The prepacked weights that are alive."""
     monkeypatch.setattr(prepacked, "_living", type(prepacked._living)())
-    return lambda: [each.array for each in prepacked._living.values()]
+    return lambda: [each.array for (_, packing), each in prepacked._living.items() if packing.steps]
 
 
 def test_any_view_of_weights_gives_the_exact_product(monkeypatch):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.compiler import varying
 from tests.compiler.fuzz import check_program
 
 
@@ -13,3 +14,13 @@ def test_compiled_equals_eager(seed):
 @pytest.mark.parametrize("seed", range(60, 68))
 def test_compiled_equals_eager_on_each_processor(processor, seed):
     check_program(seed)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_polymorphic_programs_equal_eager_code(seed):
+    varying.check_program(seed)
+
+
+@pytest.mark.parametrize("seed", range(16, 18))
+def test_polymorphic_programs_equal_eager_code_on_each_processor(processor, seed):
+    varying.check_program(seed)

@@ -200,7 +200,7 @@ class Repeated(Compiled[..., Any]):
 
     _is_streamed = True
 
-    def __init__(self, function: Callable[..., Any], history: ShapeHistory) -> None:
+    def __init__(self, function: Callable[..., Any], history: ShapeHistory | None = None) -> None:
         super().__init__(function, history)
         # The latest version for each kind of stacks, which is quicker to find than by `describe_call`.
         self._by_kind: weakref.WeakValueDictionary[Hashable, Executable] = weakref.WeakValueDictionary()

@@ -6,6 +6,8 @@ from tinygrad_lite.jit.arguments import Call
 
 # An integer that takes this many values for one shape is a position or a counter, and no setting.
 _MANY_INTEGERS = 16
+# A few versions may come back by chance after they were dropped.
+_MANY_RETURNS = 8
 _MOST_REMEMBERED = 1 << 16
 
 
@@ -15,7 +17,7 @@ class Recompilations:
     def __init__(self) -> None:
         self._dropped: set[int] = set()
         self._integers: dict[Hashable, set[int]] = {}
-        self._has_advised = False
+        self._returns, self._has_advised = 0, False
 
     def note_dropped(self, key: Hashable) -> None:
         if len(self._dropped) < _MOST_REMEMBERED:
@@ -39,7 +41,8 @@ class Recompilations:
         return None
 
     def _on_cycling(self, call: Call, kept: int) -> str | None:
-        if hash(call.key) not in self._dropped:
+        self._returns += hash(call.key) in self._dropped
+        if self._returns < _MANY_RETURNS:
             return None
         return (
             f"tl.jit is tracing a function again and again: it is called with more than {kept} kinds of arguments in "
