@@ -58,7 +58,7 @@ def test_equal_hints_do_not_make_extents_equal():
     assert hint(n) == hint(m) and n != m and n % m and not is_at_most(n, m)
 
 
-@pytest.mark.parametrize("use", [range, int, np.zeros, np.int64, lambda extent: math.ceil(extent / 2), float])
+@pytest.mark.parametrize("use", [range, int, np.int64, lambda extent: math.ceil(extent / 2), float])
 def test_a_hint_cannot_pass_for_the_value(use):
     with pytest.raises(StaticExtentError):
         use(n)

@@ -157,6 +157,7 @@ class Executable:
         """Let go of the array that a cell held before its latest change."""
         if (slot := self.trace.read.get(cell)) is not None:
             self._sources.pop(slot, None)
+            self._prepacked = {packing: each for packing, each in self._prepacked.items() if packing.slot != slot}
             self._run.release([slot])
 
     def plan(self, inputs: Sequence[Value]) -> str:
