@@ -37,21 +37,23 @@ def random_games(othello):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
+    """A short run, with fewer games to learn from, and matches that look only one move ahead."""
     folder = tmp_path_factory.mktemp("othello")
-    return SimpleNamespace(folder=folder, result=run("train.py", folder))
+    (folder / "short.py").write_text("import train; train.GAMES_A_ROUND, train.DEPTH = 2000, 1; train.main()")
+    return SimpleNamespace(folder=folder, result=run(folder / "short.py", folder))
 
 
 def run(script, folder, *arguments, typed=""):
     command = [sys.executable, EXAMPLE / script, *arguments]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"PYTHONPATH": f"{ROOT}{os.pathsep}{EXAMPLE}"}
     return subprocess.run(command, input=typed, capture_output=True, text=True, env=environment, cwd=folder)
 
 
-def check_strength(result):
+def check_strength(result, against_random=190, against_greedy=160):
     assert result.returncode == 0, result.stderr
     assert set(re.findall(r"compiled: (\w+)", result.stdout)) == {"True"}
-    assert int(re.search(r"Against random.* won (\d+) of 200", result.stdout)[1]) >= 190
-    assert int(re.search(r"Against disc-greedy.* won (\d+) of 200", result.stdout)[1]) >= 160
+    assert int(re.search(r"Against random.* won (\d+) of 200", result.stdout)[1]) >= against_random
+    assert int(re.search(r"Against disc-greedy.* won (\d+) of 200", result.stdout)[1]) >= against_greedy
 
 
 def squares(othello, names):
@@ -64,8 +66,13 @@ def board(*rows):
     return np.array([[sum(1 << at for at, mark in enumerate(marks) if mark == side) for side in "XO"]], np.uint64)
 
 
-def test_it_wins_after_learning_from_its_own_games(trained):
-    check_strength(trained.result)
+def test_a_short_run_wins_most_games(trained):
+    check_strength(trained.result, 150, 150)
+
+
+@pytest.mark.long
+def test_it_wins_after_learning_from_its_own_games(tmp_path):
+    check_strength(run("train.py", tmp_path))
 
 
 @needs_data

@@ -51,7 +51,8 @@ def test_gradients_match_finite_differences_to_second_order(case):
         function = case.bound(call.options)
         if has_float_results(function, call.generic):
             gradcheck(function, *call.generic, order=2)
-            gradcheck(function, *call.grid, order=2)
+            if case.ties:  # Else the grid is the generic point.
+                gradcheck(function, *call.grid, order=2)
         else:
             results = leaves(function(*[tl.Tensor(each, requires_grad=True) for each in call.generic]))
             assert not any(getattr(each, "requires_grad", False) for each in results)
