@@ -263,3 +263,12 @@ def test_lbfgs_penalises_the_weights_and_not_their_rescaled_values():
     estimator = regressor(hidden_layer_sizes=(), solver="lbfgs", alpha=0.02, tol=1e-10, max_iter=99).fit(x, y)
     ridge = np.linalg.solve(centered.T @ centered + 0.02 * np.eye(3), centered.T @ y)
     np.testing.assert_allclose(estimator.coefs_[0].ravel(), ridge, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_warm_start_keeps_its_step_and_ends_as_one_that_does_not(data, traces):
+    kept = warm(data)
+    copy, count = pickle.loads(pickle.dumps(kept)), len(traces)
+    kept.set_params(max_iter=2).fit(data.x, data.text)
+    assert len(traces) == count
+    assert kept.loss_curve_ == copy.set_params(max_iter=2).fit(data.x, data.text).loss_curve_

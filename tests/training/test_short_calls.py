@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_equal
 import tinygrad_lite as tl
 from tests.training.runs import AMOUNTS, LABELS, X, busy_network, fit, seeded_network
 from tinygrad_lite import losses, nn, optim
-from tinygrad_lite.training import tables
+from tinygrad_lite.training import cache, tables
 from tinygrad_lite.training.callbacks import Callback
 from tinygrad_lite.training.trainer import Trainer
 
@@ -129,6 +129,14 @@ def test_a_kept_step_holds_neither_the_data_nor_a_dropped_optimizer(no_collector
     assert data() is None
     del model, optimizer
     assert network() is None
+
+
+def test_models_that_are_dropped_with_their_steps_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(cache, "_BYTES_BETWEEN_COLLECTIONS", 0)
+    tl.evaluate(model := seeded_network(), X, LABELS, loss="cross_entropy")
+    first, model = weakref.ref(model), seeded_network()
+    tl.predict(model, X)
+    assert first() is None
 
 
 def test_a_step_that_gathers_rows_follows_the_data(gathering, compilations):

@@ -45,7 +45,7 @@ class Module:
 
     # The cache of compiled steps. As a slot, it stays out of the model's attributes, copies and checkpoints.
     __slots__ = ("__dict__", "__weakref__", "_workspace")
-    _workspace: dict[str, Any]
+    _workspace: dict[str, Any] | None
     training: bool
     frozen = False
     # The columns of each frame that `fit` was given, against which `predict` checks its own.
@@ -64,7 +64,7 @@ class Module:
 
     def __getstate__(self) -> Any:
         state = super().__getstate__()
-        return (state[0], state[1] | {"_workspace": {}}) if isinstance(state, tuple) else state
+        return (state[0], state[1] | {"_workspace": None}) if isinstance(state, tuple) else state
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         try:

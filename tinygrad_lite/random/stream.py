@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.shapes import as_shape, broadcasts_to
-from tinygrad_lite.state import Cell, active_tracer, peek, read, store, write
+from tinygrad_lite.state import Cell, active_tracer, is_private, peek, read, store, write
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15  # 2⁶⁴ divided by the golden ratio.
 
@@ -45,13 +45,19 @@ def initial_counter(seed: int) -> Value:
 
 def numpy_generator() -> np.random.Generator:
     """A NumPy generator seeded from the stream, for eager work on whole data sets."""
-    write(counter, position := read(counter) + _GOLDEN_GAMMA)  # `next_bits(())`, in half the time.
-    return np.random.default_rng(mix64(position).item())
+    return numpy_generators(1)[0]
 
 
 def numpy_generators(count: int) -> list[np.random.Generator]:
     """What so many calls of `numpy_generator` would give."""
-    return list(map(np.random.default_rng, next_bits((count,)).tolist()))
+    if active_tracer.get() is not None:
+        return [np.random.default_rng(bits.item()) for bits in next_bits((count,))]
+    # The counter moves on in place. With a new array, compiled steps would have to check all their state again.
+    if not is_private(counter):
+        store(counter, peek(counter).copy(), private=True)
+    positions = peek(counter) + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN_GAMMA
+    peek(counter)[0] = positions[-1]
+    return list(map(np.random.default_rng, mix64(positions).tolist()))
 
 
 def next_bits(shape: Shape) -> Value:

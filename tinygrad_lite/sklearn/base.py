@@ -158,6 +158,7 @@ class BaseMLP(BaseEstimator):
         self.coefs_, self.intercepts_ = Weights.draw(sizes, self.activation, dtype, generator)
         self._splitter = copy.deepcopy(generator)
         self._generator = np.random.default_rng(generator.randint(2**63, dtype=np.int64))
+        self._descent = None
         self.loss_curve_: list[float] = []
         self.t_, self._stalled_epochs = 0, 0
         self.best_loss_: float | None = None
@@ -168,11 +169,15 @@ class BaseMLP(BaseEstimator):
         network = self._network(rows.x)
         self.loss_, self.n_iter_ = lbfgs.minimize(network, rows, self.max_iter, self.max_fun, self.tol)
         self._set_weights(network.weights())
+        self._descent = None
         self._log(f"Iteration {self.n_iter_}, loss = {self.loss_:.8f}")
 
     def _fit_stochastic(self, rows: Rows) -> None:
         rows, held_out = self._split(rows) if self.early_stopping else (rows, None)
-        solver = StochasticSolver(self._network(rows.x), self.get_params())
+        if (solver := self._kept_solver(rows.x)) is not None:
+            solver.restart()
+        solver = solver or StochasticSolver(self._network(rows.x), self.get_params(deep=False))
+        self._descent = None  # In case this run fails.
         data = Batches(rows, self._dtype, self._generator)
         try:
             for _ in range(self.max_iter):
@@ -184,6 +189,7 @@ class BaseMLP(BaseEstimator):
         except KeyboardInterrupt:
             warnings.warn("Training was interrupted. The estimator keeps what it has learned.", stacklevel=3)
         self._save_state(solver, self._weights() if self.early_stopping else solver.network.weights())
+        self._descent = solver if self.warm_start and not issparse(rows.x) else None
 
     def _split(self, rows: Rows) -> tuple[Rows, Rows]:
         """Rows to train on and to score. A warm start gets the same, or it would score rows that it has learned."""
@@ -228,12 +234,19 @@ class BaseMLP(BaseEstimator):
         return score - best
 
     def _resume_solver(self, x: Any) -> StochasticSolver:
-        """The previous call's solver if it still applies, because tracing a step takes longer than running it."""
-        solver, settings = self._descent, self.get_params(deep=False)
-        if solver is None or issparse(x) or any(settings[name] is not solver.settings[name] for name in settings):
+        """A solver in the state that the previous call left."""
+        if (solver := self._kept_solver(x)) is None:
             self._validate_params()
-            solver = StochasticSolver(self._network(x), settings)
+            solver = StochasticSolver(self._network(x), self.get_params(deep=False))
             solver.resume(self._optimizer_state, with_rate=self._first_rate == self.learning_rate_init)
+        return solver
+
+    def _kept_solver(self, x: Any) -> StochasticSolver | None:
+        """The previous call's solver if it still applies, because tracing a step takes longer than running it."""
+        if (solver := self._descent) is None or issparse(x) or solver.network.dtype != self._dtype:
+            return None
+        if any(getattr(self, name) is not value for name, value in solver.settings.items() if name != "max_iter"):
+            return None
         solver.network.load(self._weights())
         return solver
 
@@ -244,7 +257,7 @@ class BaseMLP(BaseEstimator):
     def _start_run(self, rows: Rows) -> None:
         """Choose the precision, and forget any earlier optimizer."""
         self._dtype = self._automatic_precision(rows) if self.precision == "auto" else self.precision
-        self._descent, self._last_size = None, 0
+        self._last_size = 0
         self._optimizer_state, self._first_rate = {}, self.learning_rate_init
 
     def _automatic_precision(self, rows: Rows) -> str:

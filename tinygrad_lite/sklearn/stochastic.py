@@ -52,6 +52,10 @@ class StochasticSolver:
         if not with_rate:
             self.optimizer.lr = self.settings["learning_rate_init"]
 
+    def restart(self) -> None:
+        """Give the optimizer the state of a new one."""
+        self.optimizer.load_state_dict(_optimizer(self.network, self.settings).state_dict())
+
     def run_epoch(self, data: Batches, compiles: bool = True) -> float:
         """Take a step for each batch, and return the mean loss."""
         size = resolve_batch_size(self.settings["batch_size"])

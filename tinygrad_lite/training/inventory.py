@@ -29,7 +29,9 @@ class Inventory:
     def _search(self) -> None:
         self.state = TrainingState(self._model, self._optimizer)
         self.parameters[:] = self._model.parameters()
-        self._containers = _containers([self._model, vars(self._optimizer) if self._optimizer else None])
+        self._containers = _containers([self._model])
+        if self._optimizer is not None:  # Its cells change only with its groups.
+            self._containers += [vars(self._optimizer).values(), self._optimizer.param_groups]
         self._items = list(itertools.chain.from_iterable(self._containers))
         self._plain_tensors = [it for it in self._items if isinstance(it, Tensor) and not isinstance(it, Parameter)]
         self._roles = _roles(self._plain_tensors)

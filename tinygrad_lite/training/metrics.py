@@ -90,13 +90,17 @@ def results_by_epoch(
     objective: Objective, metrics: dict[str, Metric], chunk: Chunk, report: dict[str, Any], epochs: int
 ) -> list[dict[str, float]]:
     """The results of each of several epochs, whose batches make up the chunk."""
-    results, length = [], chunk.batches // epochs
-    for start in range(0, chunk.batches, length):
-        tracker = MetricTracker(objective, metrics)
+    length = chunk.batches // epochs
+    if not metrics:  # The same sums as a tracker's, for all epochs at once.
+        means = report["loss"].astype(np.float64).reshape(epochs, length)
+        counts = np.broadcast_to(report.get("count", chunk.batch_size), chunk.batches).reshape(epochs, length)
+        totals = np.add.accumulate(means * counts, axis=1)[:, -1]
+        return [{"loss": loss} for loss in (totals / np.maximum(counts.sum(axis=1), 1)).tolist()]
+    trackers = [MetricTracker(objective, metrics) for _ in range(epochs)]
+    for start, tracker in zip(range(0, chunk.batches, length), trackers, strict=True):
         part = trees.map_leaves(operator.itemgetter(slice(start, start + length)), report)
         tracker.add(chunk.slice_batches(start, start + length), part)
-        results.append(tracker.results())
-    return results
+    return [tracker.results() for tracker in trackers]
 
 
 def _number(name: str, result: Any) -> float:

@@ -14,6 +14,7 @@ from tinygrad_lite.optim.selection import changed_rows
 from tinygrad_lite.random import stream
 from tinygrad_lite.state import Cell, is_private, peek, write
 from tinygrad_lite.training.mirror import Mirror
+from tinygrad_lite.training.pack import Pack
 
 # They last from one `fit` to the next, as long as the optimizer does.
 _mirrors = weakref.WeakKeyDictionary[Optimizer, dict[Cell, Mirror]]()
@@ -27,6 +28,7 @@ class TrainingState:
         self.weights: list[Cell] = [tensor for _, tensor in model.named_tensors()]
         state = [] if optimizer is None else [*optimizer.parameters, *optimizer.cells().values()]
         self.cells = list(dict.fromkeys([*self.weights, *state, stream.counter, stream.origin]))
+        self.pack: Pack | None = None
         self.mirrors = {} if optimizer is None else _mirrors.setdefault(optimizer, {})
         self.tables = (
             {} if optimizer is None else {p: optimizer._row_cells(p) for p in optimizer.parameters if is_table(p)}
@@ -48,22 +50,32 @@ class Snapshot:
                 state.mirrors.pop(table, None)
         # Native code updates private arrays in place. Copying one is cheaper than `read`, which would make that code
         # move to a new buffer.
-        others = [cell for cell in state.cells if cell not in self._values]
+        self._pack = state.pack = (
+            state.pack if state.pack and state.pack.is_current else Pack(state.cells, state.weights)
+        )
+        self._packed = self._pack.copy()
+        others = [cell for cell in self._pack.other_cells if cell not in self._values]
         self._values |= {cell: peek(cell).copy("K") if is_private(cell) else peek(cell) for cell in others}
 
     def is_still_finite(self) -> bool:
         """Whether the weights that were finite then are finite now. A mask may hold infinities by design."""
-        return all(np.isfinite(self._changed(c)).all() or not np.isfinite(self._values[c]).all() for c in self._weights)
+        weights = self._pack.other_weights if self._pack.is_current and self._pack.is_finite() else self._weights
+        return all(np.isfinite(self._changed(c)).all() or not np.isfinite(self._unpacked()[c]).all() for c in weights)
+
+    def _unpacked(self) -> dict[Cell, Value]:
+        if self._packed:
+            self._values, self._packed = self._values | dict(self._pack.unpack(self._packed)), b""
+        return self._values
 
     def _changed(self, cell: Cell) -> Value:
         """The part of a cell's array that may have changed."""
-        if peek(cell) is self._values[cell]:
+        if peek(cell) is self._values.get(cell):
             return ()
         rows = self._mirrors[cell].changed_rows() if cell in self._mirrors else None
         return peek(cell) if rows is None else peek(cell)[rows]
 
     def restore(self) -> None:
-        for cell, value in self._values.items():
+        for cell, value in self._unpacked().items():
             write(cell, value)
 
 

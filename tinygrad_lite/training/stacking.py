@@ -1,6 +1,6 @@
 """The fast path for a source's batches: once one has been checked, others of its form differ only in their values."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,25 +34,21 @@ class Layout:
 
     def __init__(self, structure: trees.Structure, stacks: list[Array]) -> None:
         self.structure, self._dtypes = structure, [stack.dtype for stack in stacks]
-        self._is_weighted = isinstance(trees.unflatten(structure, stacks)[2], np.ndarray)
+        self._float_places = [place for place, dtype in enumerate(self._dtypes) if dtype.kind == "f"]
+        x, y, weights = trees.unflatten(structure, stacks)
+        self._is_flat = type(x) is type(y) is np.ndarray and len(stacks) == 2
+        self._is_weighted = type(weights) is np.ndarray
 
     def stack(self, batches: Sequence[Any], precision: type[np.floating]) -> list[Array] | None:
         """Each leaf stacked over the batches, or None if any value is refused."""
-        stacks = []
-        for arrays, dtype in zip(_leaf_by_leaf(batches), self._dtypes, strict=True):
-            stack = np.array(arrays, dtype, order="C") if len(arrays) > 1 else np.asarray(arrays[0], dtype, "C")[None]
-            if dtype.kind == "f" and not is_finite(stack, precision):
+        leaves = batches if self._is_flat else [trees.flatten(batch)[0] for batch in batches]
+        if len(batches) == 1:
+            stacks = [leaf[None] for leaf in map(np.ascontiguousarray, leaves[0], self._dtypes)]
+        else:
+            stacks = list(map(np.ascontiguousarray, zip(*leaves, strict=True), self._dtypes))
+        for place in self._float_places:
+            if not is_finite(stacks[place], precision):
                 return None
-            stacks.append(stack)
         if self._is_weighted:
             stacks[-1] = stacks[-1].reshape(len(batches), -1)
         return None if self._is_weighted and stacks[-1].min() < 0 else stacks
-
-
-def _leaf_by_leaf(batches: Sequence[Any]) -> Iterator[Sequence[Array]]:
-    """The first leaf of every batch, then the second, and so on."""
-    for parts in zip(*batches, strict=True):
-        if type(parts[0]) in _ARRAYS:
-            yield parts
-        else:
-            yield from zip(*[trees.flatten(part)[0] for part in parts], strict=True)

@@ -102,7 +102,7 @@ class Gatherer:
 def is_finite(block: Array, precision: type[np.floating]) -> bool:
     """Whether all floats are finite in a precision. On a batch, `all`, `min` and `max` would take thrice as long."""
     if block.itemsize <= 4 or (block.itemsize == 8 and precision is np.float64):
-        return bool(np.count_nonzero(np.isfinite(block)) == block.size)
+        return 0 not in np.isfinite(block).tobytes()
     limit = np.finfo(precision).max
     return not block.size or bool(-limit <= block.flat[block.argmin()] and block.flat[block.argmax()] <= limit)
 
