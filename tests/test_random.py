@@ -10,6 +10,7 @@ from scipy import stats
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn, random
+from tinygrad_lite.random import stream
 from tinygrad_lite.sklearn import MLPRegressor
 from tinygrad_lite.testing import gradcheck
 
@@ -248,3 +249,11 @@ class TestForks:
             return random.random().item()
 
         assert in_a_fork(seeded) == random.random().item()
+
+
+def test_numpy_generators_are_seeded_with_the_next_bits_of_the_stream():
+    tl.seed(3)
+    expected = [np.random.default_rng(bits).random() for bits in stream.next_bits((4,)).tolist()]
+    tl.seed(3)
+    generators = [stream.numpy_generator(), *stream.numpy_generators(2), stream.numpy_generator()]
+    assert [each.random() for each in generators] == expected

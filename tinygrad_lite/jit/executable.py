@@ -249,7 +249,7 @@ class Executable:
             self._run.bind(packing, packed.array)
             self._prepacked[packing] = packed
         if cell in self.written or slot not in self.program.bindings or _can_read_in_place(value, wanted):
-            self._run.bind(slot, value)
+            self._run.bind(slot, np.asarray(value))
         else:  # All versions share one aligned copy.
             plain = Packing(slot, wanted.order)
             packed = self._prepacked[plain] = prepacked(read(cell), plain)

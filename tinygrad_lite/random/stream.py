@@ -9,6 +9,7 @@ import operator
 import os
 import threading
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,9 +56,10 @@ def numpy_generators(count: int) -> list[np.random.Generator]:
     # The counter moves on in place. With a new array, compiled steps would have to check all their state again.
     if not is_private(counter):
         store(counter, peek(counter).copy(), private=True)
-    positions = peek(counter) + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN_GAMMA
+    start = peek(counter).item()
+    positions = [_low_bits(start + number * _GOLDEN_GAMMA) for number in range(1, count + 1)]
     peek(counter)[0] = positions[-1]
-    return list(map(np.random.default_rng, mix64(positions).tolist()))
+    return [np.random.Generator(np.random.PCG64(mix64(position, _low_bits))) for position in positions]
 
 
 def next_bits(shape: Shape) -> Value:
@@ -107,10 +109,14 @@ def _mantissa_bits(dtype: Any) -> int:
     return int(np.finfo(dtype).nmant) + 1
 
 
-def mix64(bits: Value) -> Value:
-    """SplitMix64's output hash."""
-    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
-    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+def _low_bits(number: int) -> int:
+    return number % 2**64
+
+
+def mix64(bits: Value, truncate: Callable[[Value], Value] = lambda bits: bits) -> Value:
+    """SplitMix64's output hash. Python's integers, which are quicker for one number, do not `truncate` themselves."""
+    bits = truncate((bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9)
+    bits = truncate((bits ^ (bits >> 27)) * 0x94D049BB133111EB)
     return bits ^ (bits >> 31)
 
 

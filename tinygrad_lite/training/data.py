@@ -95,7 +95,7 @@ class ArrayData:
 
     def chunks(self, batch_size: int, shuffle: bool = False) -> Iterator[Chunk]:
         """Every row once. The last batch is short if the rows do not divide evenly."""
-        order = self._shuffled(stream.numpy_generator()) if shuffle and len(self) > batch_size else self._rows
+        order = self._orders(1, True) if shuffle and len(self) > batch_size else self._rows
         tables = self.inputs + self.targets + self._weights
         gathered = [table for table in self.inputs if order is not None and table.is_worth_gathering(batch_size)]
         sources = tuple([table if table in gathered else None for table in self.inputs if gathered])
@@ -117,10 +117,7 @@ class ArrayData:
 
     def merged_epochs(self, count: int, batch_size: int, shuffle: bool) -> Chunk:
         """The batches that so many calls of `chunks` would give, as one chunk."""
-        if shuffle and len(self) > batch_size:
-            order = np.concatenate([self._shuffled(generator) for generator in stream.numpy_generators(count)])
-        else:
-            order = np.tile(np.arange(len(self)) if self._rows is None else self._rows, count)
+        order = self._orders(count, shuffle and len(self) > batch_size)
         parts = [table.take(order) for table in self.inputs + self.targets + self._weights]
         return Chunk([part.reshape(-1, min(batch_size, len(self)), *part.shape[1:]) for part in parts], self._structure)
 
@@ -168,8 +165,12 @@ class ArrayData:
         chunk = self.last(rows)
         return trees.unflatten(chunk.structure, [stack[0] for stack in chunk.stacks])[0]
 
-    def _shuffled(self, generator: np.random.Generator) -> Array:
-        return generator.permutation(len(self) if self._rows is None else self._rows)
+    def _orders(self, epochs: int, shuffle: bool) -> Array:
+        """The numbers of the rows, for one epoch after another."""
+        orders = (np.arange(len(self)) if self._rows is None else self._rows)[None].repeat(epochs, axis=0)
+        for epoch, generator in enumerate(stream.numpy_generators(epochs) if shuffle else ()):
+            generator.shuffle(orders[epoch])
+        return orders.ravel()
 
     def _set_weights(self, weights: Array | None) -> None:
         x, y, _ = trees.unflatten(self._structure, self.inputs + self.targets + self._weights)
