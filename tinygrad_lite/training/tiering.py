@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 # In seconds, on a typical core. Only their ratios matter.
 _EAGER_NODE, _EAGER_BYTE, _NATIVE_CALL = 4e-6, 2.5e-10, 5e-5
-_TRACED_NODE, _COMPILED_NODE, _COMPILER_START = 2e-5, 3e-4, 0.05
+_TRACED_NODE, _COMPILED_NODE, _COMPILER_START = 2.5e-5, 4e-4, 0.05
+# Among compiled steps an eager one loses this much more: state is copied, and BLAS's threads spin on our cores.
+_AMONG_COMPILED = 3
 # An estimate takes a trace, so it waits until the eager work so far is guessed to be this long.
 _WORTH_ESTIMATING, _GUESS_PER_ELEMENT = 0.02, 1e-7
 
@@ -49,9 +51,8 @@ class Tiering:
 
     def is_among_first(self, shape: str) -> bool:
         """Whether the shapes so far, with this one, are as few as in data of one shape."""
-        return len(self.compiled) <= REGULAR_SHAPES >= len(self.eager_batches) and (
-            len({shape, *self.compiled, *self.eager_batches}) <= REGULAR_SHAPES
-        )
+        others = len(self.compiled) + len(self.eager_batches) - (shape in self.eager_batches)
+        return others < REGULAR_SHAPES
 
     def pays(self, demand: Demand, guess: float, measure: Callable[[], Workload | None], history: ShapeHistory) -> bool:
         """Whether it is time to compile for a shape. Unmeasured, a batch is taken to cost at least `guess` seconds.
@@ -59,27 +60,23 @@ class Tiering:
         The shape's own batches must pay for its trace. All batches together pay for the programs in the `history`, and
         for one more unless a polymorphic one is likely to serve.
         """
-        batches, elements = (
-            self.total_batches + demand.expected,
-            self.total_elements + demand.expected * demand.elements,
-        )
+        batches = self.total_batches + demand.expected
+        elements = self.total_elements + demand.expected * demand.elements
         if self.estimate is None:
             if batches * guess + elements * _GUESS_PER_ELEMENT < _WORTH_ESTIMATING:
                 return False
             if (workload := measure()) is None:
                 return True  # The attempt will show why it cannot be compiled.
-            self.calibrate(workload, demand.elements)
-        assert self.estimate is not None
+            self.estimate = _estimate(workload, demand.elements)
         nodes, per_batch, per_element = self.estimate
-        own = (self.eager_batches.get(demand.shape, 0) + demand.expected) * (per_batch + per_element * demand.elements)
-        lost = batches * per_batch + elements * per_element
+        visits, tracing = self.eager_batches.get(demand.shape, 0) + demand.expected, nodes * _TRACED_NODE
+        own, lost = visits * (per_batch + per_element * demand.elements), batches * per_batch + elements * per_element
+        if visits == 1:  # Shapes may never come again, and then each would have needed a trace for its one batch.
+            lost -= tracing * (len(self.eager_batches) + 1)
+        elif self.compiled:
+            own *= _AMONG_COMPILED
         programs = len(history.samples) - self.free_programs + (not history.has_polymorphic_program)
-        return own >= nodes * _TRACED_NODE and lost >= programs * (_COMPILER_START + nodes * _COMPILED_NODE)
-
-    def calibrate(self, workload: Workload, elements: int) -> None:
-        """Base the estimates on the workload of a batch with so many elements."""
-        per_batch = workload.operations * _EAGER_NODE - _NATIVE_CALL
-        self.estimate = workload.nodes, per_batch, workload.total * _EAGER_BYTE / max(elements, 1)
+        return own >= tracing and lost >= programs * (_COMPILER_START + nodes * _COMPILED_NODE)
 
     def count_eager(self, demand: Demand) -> None:
         """Note batches that run eagerly."""
@@ -92,3 +89,8 @@ class Tiering:
         self.eager_batches.pop(shape, None)
         self.compiled.append(shape)
         self.free_programs += is_free
+
+
+def _estimate(workload: Workload, elements: int) -> tuple[int, float, float]:
+    per_batch = workload.operations * _EAGER_NODE - _NATIVE_CALL
+    return workload.nodes, per_batch, workload.total * _EAGER_BYTE / max(elements, 1)

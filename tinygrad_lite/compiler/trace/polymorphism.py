@@ -68,12 +68,11 @@ class PolymorphicGraph:
         """How `graph` computes what a sample does. None if it cannot, or is tuned for very different shapes."""
         if (found := match(self._template, sample)) is None:
             return None
-        forms = {each: _form(found[each]) for each in self._forms}
-        if (sizes := self._symbols.solve(forms)) is None:
+        if (sizes := self._symbols.solve(found)) is None:
             return None
         arrays = {node: sample.value_of(found[node]) for node in (*self._literals, *self._constants)}
         if not (
-            all(_are_equal([_mapped(form, sizes), forms[each]]) for each, form in self._forms.items())
+            all(_has_form(found[each], form, sizes) for each, form in self._forms.items())
             and all(hashable(arrays[node]) == value for node, value in self._literals.items())
             and all(is_sizable(arrays[node]) for node, must_be in self._constants.items() if must_be)
             and not any(arrays[node].ndim for node in self._constants if node.primitive is LITERAL)
@@ -128,9 +127,11 @@ class _Symbols:
         columns = zip(*map(_integers, group), strict=False)
         return _mapped(group[0], lambda first: self._known.get(next(columns, ()), first))  # type: ignore[no-any-return]
 
-    def solve(self, forms: dict[Statement, Form]) -> Sizes | None:
-        """The sizes that another sample's forms imply, if each is in its symbol's range."""
-        values = {s: dict(enumerate(_integers(forms[each]))).get(n, -1) for s, (each, n) in self._sources.items()}
+    def solve(self, found: Counterparts) -> Sizes | None:
+        """The sizes that another sample implies, if each is in its symbol's range."""
+        values = {
+            s: dict(enumerate(_integers(_form(found[each])))).get(n, -1) for s, (each, n) in self._sources.items()
+        }
         for symbol, value in values.items():
             is_tuned_for = 1 / TUNING.most_shrinkage <= value / max(symbol.hint, 1) <= TUNING.most_growth
             if value < symbol.least or (symbol.least and not is_tuned_for):
@@ -159,13 +160,24 @@ def _form(statement: Statement) -> Form:
     if not isinstance(statement, Node):
         return Form((), statement.options)
     primitive, options = statement.primitive, statement.options
-    if primitive in (INPUT, LITERAL, require_p):  # A check's options only serve the host call, which gets the trace's.
+    if not options or primitive in (
+        INPUT,
+        LITERAL,
+        require_p,
+    ):  # A check's options only serve the host call, which gets the trace's.
         options = {}
     elif primitive in (slice_p, update_set, update_add):
         options = options | {"key": resolved(options["key"], statement.operands[0].shape)}
     elif primitive is slice_scatter:
         options = options | {"keys": [resolved(key, statement.shape) for key in options["keys"]]}
     return Form(statement.shape, options)
+
+
+def _has_form(statement: Statement, form: Form, sizes: Sizes) -> bool:
+    own = _form(statement)
+    if own.shape != tuple(map(sizes, form.shape)):
+        return False
+    return not (own.options or form.options) or hashable(own.options) == hashable(_mapped(form.options, sizes))
 
 
 def _mapped(value: Any, function: Callable[[int], int]) -> Any:
