@@ -1,12 +1,13 @@
 """Row-sparse arrays, such as the gradient of `table[indices]`, which is zero but for the rows that were used."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinygrad_lite.ops.arithmetic import astype
-from tinygrad_lite.ops.indexing import gather, scatter_add
+from tinygrad_lite.ops.indexing import add_at, gather, scatter_add
 from tinygrad_lite.ops.primitive import DeferredGradient, Primitive, Shape, Value
 from tinygrad_lite.ops.shape_rules import like_first
 from tinygrad_lite.ops.updates import update_set
@@ -92,6 +93,29 @@ def set_rows(x: Value, index: Value, values: Value) -> Value:
     return update_set(x, values, index, key=(...,), axes=(0,))
 
 
+def take_rows(array: NDArray[Any], index: Value) -> Value:
+    """A copy of `array[index]`. `take` is twice as quick, but would first copy all of an array in another layout."""
+    return array.take(index, 0) if array.flags.c_contiguous else array[np.asarray(index)]
+
+
+def put_rows(array: NDArray[Any], index: NDArray[Any], rows: NDArray[Any]) -> None:
+    """`array[index] = rows`. NumPy does that in less time if each row is one element."""
+    if array.flags.c_contiguous and rows.flags.c_contiguous and rows.dtype == array.dtype and rows.size:
+        row = np.dtype((np.void, array[0].nbytes))
+        array.reshape(-1).view(row).put(index, rows.reshape(-1).view(row))
+    else:
+        array[index] = rows
+
+
+def without_repeats(rows: Rows) -> Rows:
+    """One entry for each row that is used. Its number depends on values, so this is for eager code only."""
+    used, first, places = np.unique(rows.indices, return_index=True, return_inverse=True)
+    sums, repeats = take_rows(rows.values, first), np.flatnonzero(first[places] != np.arange(len(places)))
+    add_at(sums, (places[repeats],), take_rows(rows.values, repeats))
+    start = np.searchsorted(used, 0)
+    return Rows(used[start:], sums[start:])
+
+
 def deferred(rows: Rows) -> DeferredGradient:
     """A cotangent that the engine leaves row-sparse."""
     return DeferredGradient(_assemble, rows.values, rows.indices)
@@ -99,10 +123,6 @@ def deferred(rows: Rows) -> DeferredGradient:
 
 def _assemble(terms: Sequence[DeferredGradient], shape: Shape) -> Rows:
     return total([Rows(each.location, each.value) for each in terms])
-
-
-def _lookup(table: Value, index: Value, padding: int | None) -> Value:
-    return gather(table, np.asarray(index) if isinstance(index, np.generic) else index)  # A scalar would give a view.
 
 
 def _lookup_vjp(g: Value, y: Value, table: Value, index: Value, padding: int | None) -> DeferredGradient:
@@ -117,6 +137,12 @@ def _last_written(values: Value, index: Value, shape: Shape) -> Value:
 
 
 # `table[index]`, with `Rows` for a gradient. These leave out the row `padding`.
-lookup = Primitive("lookup", _lookup, _lookup_vjp, definition=_lookup, listed=False)
+lookup = Primitive(
+    "lookup",
+    lambda table, index, padding: take_rows(table, index),
+    _lookup_vjp,
+    definition=lambda table, index, padding: gather(table, index),
+    listed=False,
+)
 # `np.empty(shape).at[index].set(values)[index]` for vectors, at a cost that does not depend on `shape`.
 last_written = Primitive("last_written", _last_written, shape_rule=like_first, listed=False)

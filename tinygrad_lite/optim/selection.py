@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tinygrad_lite.ops.aligned import aligned_copy
-from tinygrad_lite.ops.indexing import gather, scatter_add
+from tinygrad_lite.ops.indexing import scatter_add
 from tinygrad_lite.ops.primitive import Shape, Value
-from tinygrad_lite.ops.rows import as_masked, last_written, set_rows, where_rows
+from tinygrad_lite.ops.rows import as_masked, last_written, lookup, put_rows, set_rows, where_rows, without_repeats
 from tinygrad_lite.state import Cell, Maybe, active_tracer, borrow, is_private, peek, read, store, tracing, write
 
 # A smaller table is copied in about the time that it would take to find its changed rows.
@@ -27,7 +27,7 @@ class Selection(NamedTuple):
     hides_unused: bool = False
 
     def read(self, cell: Cell) -> Value:
-        return read(cell) if self.indices is None else gather(borrow(cell), self.indices)
+        return read(cell) if self.indices is None else lookup(borrow(cell), self.indices, padding=None)
 
     def shown(self, rows: Value) -> Value:
         """What the rule gets. If it may take a sum or a norm, the entries that are not used must not add to that."""
@@ -50,14 +50,16 @@ class Selection(NamedTuple):
 def coalesced(gradient: Maybe, shape: Shape, is_elementwise: bool) -> tuple[Selection, Value]:
     """The rows that some `Rows` use, and their gradients with repeats added up. Entries that are not used get zeros."""
     rows, is_present = gradient
+    # Any rule that is not elementwise gets just what it would in compiled code.
+    if is_elementwise and not rows.is_masked and active_tracer.get() is None:
+        indices, sums = without_repeats(rows)
+        return Selection(indices, True), sums
     if rows.is_masked or len(rows.indices) >= shape[0]:
         is_used, sums = as_masked(rows, shape)
         return Selection(None, is_used, is_present, not is_elementwise), sums
     entries = np.arange(len(rows.indices), dtype=np.int32)
     last = last_written(entries, rows.indices, shape=shape[:1])
     is_used, sums = (last == entries) & rows.is_used(shape[0]), scatter_add(rows.values, last, shape=rows.values.shape)
-    if is_elementwise and active_tracer.get() is None:  # Any other rule gets just what it would in compiled code.
-        return Selection(rows.indices[is_used], True), sums[is_used]
     return Selection(rows.indices, is_used, is_present, not is_elementwise), sums
 
 
@@ -78,5 +80,5 @@ def _write_rows(cell: Cell, indices: Value, rows: Value) -> None:
         tracer.write(cell, set_rows(read(cell), indices, rows))
         return
     array = peek(cell) if is_private(cell) else aligned_copy(peek(cell))
-    array[indices] = rows
+    put_rows(array, indices, rows)
     store(cell, array, private=True)

@@ -144,7 +144,8 @@ class _Emitter:
 
     def _body(self, walker: Walker, cursor: Cursor, height: Index, width: int) -> None:
         body = self.kernel.body
-        lanes = 1 if self.tiled.style == "scalar" else self.target.lanes(widest(body), width) * self.tiled.interleave
+        is_scalar = self.tiled.style == "scalar"
+        lanes = 1 if is_scalar else self.target.lanes(widest(body, self.column), width) * self.tiled.interleave
 
         def run(cursor: Cursor, count: int) -> None:
             covering = min(lanes, 1 << (count - 1).bit_length()) if is_static(count) else lanes

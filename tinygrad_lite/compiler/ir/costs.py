@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.extents import hint, is_static
 from tinygrad_lite.compiler.ir.graph import DType
-from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, accesses_of
+from tinygrad_lite.compiler.ir.kernels import WRITES, Instruction, Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.tuning import TUNING
 
@@ -53,9 +53,11 @@ def even_part(total: int, most: int) -> int:
     return math.ceil(total / math.ceil(total / most)) if is_static(total) else most
 
 
-def widest(code: Sequence[Instruction]) -> DType:
-    """The dtype that sets the number of lanes for some code."""
-    return max((each.dtype for each in code if each.operation != "literal"), key=lambda dtype: dtype.itemsize)
+def widest(code: Sequence[Instruction], axis: int) -> DType:
+    """The dtype that sets the number of lanes along an axis. A scalar, such as the offset of a row, has no say."""
+    pairs = zip(code, variation(code, axis), strict=True)
+    vectors = [each.dtype for each, varies in pairs if varies or each.operation in WRITES]
+    return max(vectors, key=lambda dtype: dtype.itemsize)
 
 
 def variation(code: Sequence[Instruction], axis: int) -> list[bool]:
@@ -114,7 +116,7 @@ def sharing_axes(kernel: Kernel, axis: int) -> list[int]:
 def _cycles(kernel: Kernel, column: int, inner: int | None, target: Target, invariant: Set[Buffer]) -> float:
     extents = kernel.extents
     points = hint(math.prod(kernel.shape))
-    lanes = 1 if collides(kernel, column) else target.lanes(widest(kernel.body), extents[column])
+    lanes = 1 if collides(kernel, column) else target.lanes(widest(kernel.body, column), extents[column])
     cycles = points * _steps(extents[column], lanes) * _code_cycles(kernel.body, kernel.shape, column, lanes)
     cycles += TUNING.call_cycles
     if kernel.reduction is None:

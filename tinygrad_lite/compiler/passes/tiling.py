@@ -65,7 +65,7 @@ def _with_last(kernel: Kernel, row: int | None, column: int, inner: int | None =
 def _tiled_plainly(kernel: Kernel, target: Target) -> Tiled:
     if costs.collides(kernel, len(kernel.shape) - 1):
         return Tiled(kernel, 1, 1, "scalar")
-    return Tiled(kernel, 1, target.lanes(costs.widest(kernel.body), kernel.shape[-1]))
+    return Tiled(kernel, 1, _body_lanes(kernel, target))
 
 
 def _tiled_along(kernel: Kernel, target: Target) -> Tiled:
@@ -83,7 +83,11 @@ def _tiled_along(kernel: Kernel, target: Target) -> Tiled:
 
 def _tiled_across(kernel: Kernel, target: Target) -> Tiled:
     rows = costs.across_tile(kernel.shape[-2], 1, target.registers)[0] if kernel.reduction == "dot" else 1
-    return Tiled(kernel, rows, target.lanes(costs.widest(kernel.body), kernel.shape[-1]), "across")
+    return Tiled(kernel, rows, _body_lanes(kernel, target), "across")
+
+
+def _body_lanes(kernel: Kernel, target: Target) -> int:
+    return target.lanes(costs.widest(kernel.body, len(kernel.shape) - 1), kernel.shape[-1])
 
 
 def _interleaved(tiled: Tiled, target: Target) -> Tiled:
