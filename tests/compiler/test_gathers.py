@@ -39,6 +39,16 @@ def test_looking_ahead_stops_at_the_last_batch(monkeypatch, compiled_steps):
     assert any(getattr(step, "prefetch", None) for step in compiled_steps())
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_a_long_gather_prefetches_rows_ahead(monkeypatch):
+    stress.tune(monkeypatch, prefetched_table_bytes=0)
+    stress.fence(monkeypatch, at_end=True)
+    table, rows = tl.Tensor(np.arange(160.0).reshape(10, 16)), np.random.default_rng(0).integers(-10, 10, (7, 10))
+    gather = tl.jit(lambda rows: table[rows.T] + 1)
+    np.testing.assert_array_equal(gather(rows).numpy(), table.numpy()[rows.T] + 1)
+    assert "prefetch" in gather.stages(rows)["tile"]
+
+
 @pytest.mark.parametrize("flaw", [0, np.inf, np.nan])
 def test_a_small_table_is_multiplied_before_its_rows_are_picked(flaw):
     rng = np.random.default_rng(0)

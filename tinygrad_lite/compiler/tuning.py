@@ -40,6 +40,8 @@ class Tuning:
     other_layout_cost: float = 1.25
     # A table this large no longer fits in a core's own caches, so the next batch's rows are prefetched.
     prefetched_table_bytes: int = 2 * MIB
+    # If they are not known yet, a gather prefetches this many rows ahead, which covers the latency of memory.
+    gather_prefetch_rows: int = 16
     # The C library works a lane at a time, so on more elements NumPy's vector loops are quicker.
     largest_for_c_library: int = 256
     # A rank sort compares all pairs, so on a longer axis NumPy's merge sort or radix sort is quicker.

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.buffers import Access, dense
+from tinygrad_lite.compiler.ir.buffers import Access, Buffer, dense
 from tinygrad_lite.compiler.ir.graph import INPUT, Node
-from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, fill, integer
+from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, copy, fill, integer
 from tinygrad_lite.compiler.ir.layouts import common_shape
 from tinygrad_lite.compiler.ir.views import sliced
 from tinygrad_lite.compiler.lower.builder import StepBuilder
@@ -23,17 +23,31 @@ _INDEX = np.dtype(np.int64)
 
 
 def lower_gather(builder: StepBuilder, node: Node, x: Node, *indices: Node) -> Access:
-    """From a large table, the rows of the next batch are prefetched."""
+    """From a large table, the next batch's rows are prefetched if they are known, and else those a little ahead."""
     table, code = builder.place(x), list[Instruction]()
-    upcoming = list(map(_as_given, indices))
-    if (
-        table.buffer.bytes >= TUNING.prefetched_table_bytes
-        and x.primitive is INPUT
-        and set(upcoming) <= set(builder.streamed)
-    ):
-        later = [a._replace(buffer=replace(a.buffer, is_upcoming=True)) for a in _broadcast_all(builder, upcoming)]
-        code.append(Instruction("prefetch", node.dtype, *indexed(code, table, later)))
+    if table.buffer.bytes >= TUNING.prefetched_table_bytes and x.primitive is INPUT:
+        later = _of_next_batch(builder, indices) or _looking_ahead(builder, node, table, indices)
+        if later:
+            code.append(Instruction("prefetch", node.dtype, *indexed(code, table, later)))
     return _gathered(builder, node, table, indices, code)
+
+
+def _of_next_batch(builder: StepBuilder, indices: Sequence[Node]) -> list[Access]:
+    upcoming = list(map(_as_given, indices))
+    if not set(upcoming) <= set(builder.streamed):
+        return []
+    return [each._replace(buffer=replace(each.buffer, is_upcoming=True)) for each in _broadcast_all(builder, upcoming)]
+
+
+def _looking_ahead(builder: StepBuilder, node: Node, table: Access, indices: Sequence[Node]) -> list[Access]:
+    """A copy of the indices, shifted by a few places. The rows must be many, and long enough for the SIMD lanes."""
+    (index, *others), distance = indices, TUNING.gather_prefetch_rows
+    has_long_rows = table.strides[-1] == 1 and node.size >= index.size * builder.target.lanes(node.dtype, node.size)
+    if others or index.size < 4 * distance or not has_long_rows:
+        return []
+    padded = dense(index.shape, index.dtype)._replace(buffer=Buffer(index.size + distance, index.dtype, is_zeroed=True))
+    builder.run(copy(index.shape, builder.place(index), padded))
+    return [padded._replace(offset=distance)]
 
 
 def lower_last_written(builder: StepBuilder, node: Node, values: Node, *indices: Node, shape: Shape) -> Access:

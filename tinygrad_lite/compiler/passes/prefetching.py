@@ -6,7 +6,7 @@ A prefetch-only kernel would stall on memory, so the prefetches are interleaved 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tinygrad_lite.compiler.ir.kernels import UNIT, WRITES, Axis, Kernel, needed_for
+from tinygrad_lite.compiler.ir.kernels import UNIT, WRITES, Axis, Kernel, accesses_of, needed_for
 from tinygrad_lite.compiler.ir.layouts import memory_order
 from tinygrad_lite.compiler.ir.steps import Step
 from tinygrad_lite.compiler.ir.tiled import Tiled
@@ -14,12 +14,13 @@ from tinygrad_lite.compiler.passes.memory import ALIGNMENT
 
 
 def extract_prefetches(steps: Sequence[Step]) -> tuple[list[Step], list[Tiled]]:
-    """The steps without their prefetches, and a kernel for each of those."""
+    """The steps without their prefetches for the next batch, and a kernel for each of those."""
     remaining, prefetches = list[Step](), list[Tiled]()
     for step in steps:
-        if isinstance(step, Kernel) and (places := _places(step, "prefetch")):
+        if isinstance(step, Kernel) and (places := _for_next_batch(step)):
             prefetches += [_prefetch(Kernel(step.shape, needed_for(step.body, [place]))) for place in places]
-            remaining.append(replace(step, body=needed_for(step.body, _places(step, *WRITES))))
+            kept = set(_places(step, "prefetch", *WRITES)).difference(places)
+            remaining.append(replace(step, body=needed_for(step.body, kept)))
         else:
             remaining.append(step)
     return remaining, prefetches
@@ -31,6 +32,13 @@ def interleave_prefetches(steps: list[Step[Tiled]], prefetches: list[Tiled]) -> 
     longest = sorted(matmuls, key=lambda number: -matmuls[number].cycles)
     hosts = {n: matmuls[n]._replace(prefetch=each) for n, each in zip(longest, prefetches, strict=False)}
     return [hosts.get(number, step) for number, step in enumerate(steps)]
+
+
+def _for_next_batch(kernel: Kernel) -> list[int]:
+    def is_upcoming(place: int) -> bool:
+        return any(access.buffer.is_upcoming for access in accesses_of(needed_for(kernel.body, [place])))
+
+    return list(filter(is_upcoming, _places(kernel, "prefetch")))
 
 
 def _places(kernel: Kernel, *operations: str) -> list[int]:
