@@ -15,6 +15,7 @@ from tinygrad_lite.ops.activations import as_floating, log_softmax, softplus
 from tinygrad_lite.ops.arithmetic import select, square
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.checks import require
+from tinygrad_lite.ops.labels import take_labeled
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.quiet import quietly
 
@@ -81,11 +82,11 @@ def cross_entropy(
         raise ValueError(f"label_smoothing must lie in [0, 1], not {label_smoothing}.")
     log_probs, target = _log_probabilities(prediction), as_tensor(target)
     if target.shape == log_probs.shape:
-        weights, kept = _checked_probabilities(as_tensor(target, log_probs.dtype), "Class probabilities"), None
+        weights = _checked_probabilities(as_tensor(target, log_probs.dtype), "Class probabilities")
+        losses, kept = -_weighted(log_probs, weights).sum(axis=-1), None
     else:
         labels, kept = _checked_labels(target, log_probs.shape, ignore_index)
-        weights = labels[..., None] == np.arange(log_probs.shape[-1], dtype=np.int32)
-    losses = -_weighted(log_probs, weights).sum(axis=-1)
+        losses = -take_labeled(log_probs, labels)
     if label_smoothing:
         uniform = log_probs.mean(axis=-1)
         losses = (1 - label_smoothing) * losses - label_smoothing * (

@@ -1,12 +1,21 @@
 """Fused primitives and fast paths must agree with their plain formulas everywhere."""
 
+import os
+import platform
+import subprocess
+import sys
+from functools import partial
+
 import numpy as np
 import pytest
 
 import tinygrad_lite as tl
-from tinygrad_lite.ops import blas
+from tinygrad_lite import nn
+from tinygrad_lite.autograd.tensor import as_tensor
+from tinygrad_lite.ops import blas, temporaries
 from tinygrad_lite.ops.chain_rule import chain, chain_over
-from tinygrad_lite.ops.lstm import lstm_step
+from tinygrad_lite.ops.labels import take_labeled
+from tinygrad_lite.ops.lstm import lstm_scan, lstm_step
 from tinygrad_lite.ops.products import affine
 from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.testing import gradcheck
@@ -113,3 +122,72 @@ def test_only_openblas_with_avx512_gets_blocks_of_rows(cores, monkeypatch):
     libraries = [{"user_api": "openmp"}, *[{"user_api": "blas", "architecture": core} for core in cores]]
     monkeypatch.setattr("threadpoolctl.threadpool_info", lambda: libraries)
     assert blas._has_small_matrix_kernels.__wrapped__() == (cores == ["SkylakeX"])
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_lstm_over_a_whole_sequence_is_its_steps_to_second_order(reverse):
+    shapes = (3, 2, 8), (2, 2), (2, 2), (8, 2)
+    operands = [np.random.default_rng(0).normal(size=shape) for shape in shapes]
+
+    def by_steps(inputs, hidden, cell, weight, reverse):
+        def step(state, x):
+            state = lstm_step(state[0] @ weight.T + x, state[1])
+            return state, state[0]
+
+        return tl.scan(step, (hidden, cell), inputs, reverse=reverse)
+
+    def joined(scan, *operands):
+        state, outputs = scan(*map(as_tensor, operands), reverse)
+        return np.concatenate([np.stack(state), outputs])
+
+    np.testing.assert_allclose(joined(lstm_scan, *operands).numpy(), joined(by_steps, *operands).numpy())
+    gradcheck(partial(joined, lstm_scan), *operands, order=2)
+
+
+def test_a_discarded_sequence_of_nan_stays_out_of_the_gradients_of_an_lstm():
+    layer, x = nn.LSTM(2, 3), np.ones((2, 4, 2), np.float32)
+    layer(x[:1])[0].sum().backward()
+    expected = [each.grad.numpy() for each in layer.parameters()]
+    layer.zero_grad()
+    x[1] = np.nan
+    np.where([[[True]], [[False]]], layer(x)[0], 0).sum().backward()
+    for parameter, gradient in zip(layer.parameters(), expected, strict=True):
+        np.testing.assert_allclose(parameter.grad.numpy(), gradient, atol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tl.jit], ids=["eager", "compiled"])
+def test_a_label_takes_its_element_and_minus_one_takes_none(wrap):
+    x, labels = np.array([[[1.0, -np.inf, 3.0], [4.0, 5.0, np.nan]]]), np.array([[2, -1]], np.int32)
+    np.testing.assert_array_equal(wrap(take_labeled)(x, labels), [[3, 0]])
+    gradient = wrap(tl.grad(lambda x: (take_labeled(x, labels) * np.array([2.0, 7.0])).sum()))(x)
+    np.testing.assert_array_equal(gradient, [[[0, 0, 2], [0, 0, 0]]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_blocks_change_no_bit(dtype, order, monkeypatch):
+    def results():
+        tl.seed(0)
+        x = tl.Tensor(np.array(tl.random.standard_normal((5, 7), dtype).numpy(), order=order), requires_grad=True)
+        (tl.gelu(x) * tl.erf(x)).sum().backward()
+        return np.stack([x.numpy(), x.grad.numpy()])
+
+    expected = results()
+    monkeypatch.setattr(temporaries, "_SMALLEST_BLOCKED", 1)
+    monkeypatch.setattr(temporaries, "_BLOCK", 8)
+    np.testing.assert_array_equal(results(), expected, strict=True)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="It tunes glibc's allocator.")
+@pytest.mark.parametrize("is_set_by_user", [False, True])
+def test_freed_memory_is_used_again_unless_the_user_says_otherwise(is_set_by_user):
+    script = """
+import resource, numpy as np, tinygrad_lite.ops
+for _ in range(3):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    [np.ones(100_000) for _ in range(20)]
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    environment = os.environ | ({"MALLOC_TRIM_THRESHOLD_": "0"} if is_set_by_user else {})
+    faults = int(subprocess.check_output([sys.executable, "-c", script], env=environment))
+    assert (faults > 10) == is_set_by_user

@@ -17,6 +17,7 @@ from tinygrad_lite.ops import (
     arithmetic,
     chain_rule,
     indexing,
+    labels,
     products,
     reductions,
     rounding,
@@ -47,6 +48,7 @@ _DATA_MOVEMENT = {
     *(shapes.reshape_p, shapes.transpose_p, shapes.broadcast_p, shapes.concatenate_p),
     *(indexing.slice_p, indexing.gather, indexing.slice_scatter, indexing.scatter_add),
     *(updates.update_set, updates.update_add, reductions.sum_p, reductions.mean_p),
+    *(labels.take_labeled, labels.put_labeled),
 }
 _SELECTING = {arithmetic.select, arithmetic.discard}
 _PIECEWISE_CONSTANT = {

@@ -7,12 +7,13 @@ import numpy as np
 
 from tinygrad_lite import random
 from tinygrad_lite.autograd.control.scan import scan
+from tinygrad_lite.autograd.discarding import is_known_finite
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.nn.layers import Dropout
 from tinygrad_lite.nn.module import Module, Parameter
 from tinygrad_lite.ops.activations import relu, sigmoid_p
-from tinygrad_lite.ops.lstm import lstm_step
+from tinygrad_lite.ops.lstm import lstm_scan, lstm_step
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.products import affine
 
@@ -107,14 +108,17 @@ class _Recurrent(Module):
         if biases["hh"] is not None and self.merges_biases:  # Add the two biases once, outside the loop.
             biases = {"ih": biases["ih"] + biases["hh"], "hh": None}
 
+        # The inputs of all steps are known beforehand, so their projection is one large matmul.
+        return self._scan(suffix, affine(x, weight_ih, biases["ih"]), start, weight_hh, biases["hh"])
+
+    def _scan(self, suffix: str, inputs: Any, start: State, weight: Tensor, bias: Tensor | None) -> tuple[State, Any]:
         def step(state: State, input_gates: Any) -> tuple[State, Any]:
-            state = self._step(input_gates, state, weight_hh, biases["hh"])
+            state = self._step(input_gates, state, weight, bias)
             if self.proj_size:
                 state = state[0] @ getattr(self, f"weight_hr_{suffix}").T, *state[1:]
             return state, state[0]
 
-        # The inputs of all steps are known beforehand, so their projection is one large matmul.
-        return scan(step, start, affine(x, weight_ih, biases["ih"]), reverse=suffix.endswith("reverse"))
+        return scan(step, start, inputs, reverse=suffix.endswith("reverse"))
 
     def _split_gates(self, values: Any) -> list[Any]:
         size = self.hidden_size
@@ -195,3 +199,9 @@ class LSTM(_Recurrent):
 
     def _step(self, input_gates: Any, state: State, weight: Tensor, bias: Tensor | None) -> State:
         return lstm_step(affine(state[0], weight, input_gates), state[1])
+
+    def _scan(self, suffix: str, inputs: Any, start: State, weight: Tensor, bias: Tensor | None) -> tuple[State, Any]:
+        # A trace needs a loop that the compiler sees, and a NaN needs the masks in `autograd.discarding`.
+        if self.proj_size or inputs.ndim != 3 or not all(map(is_known_finite, (inputs, *start, weight))):
+            return super()._scan(suffix, inputs, start, weight, bias)
+        return lstm_scan(inputs, start[0], start[1], weight, reverse=suffix.endswith("reverse"))

@@ -34,10 +34,13 @@ from tinygrad_lite.ops import (
     special,
     squares,
     statistics,
+    temporaries,
     trigonometry,
     ufunc_methods,
     updates,
 )
+
+temporaries.keep_free_memory()
 
 # Using them loads them now, even where imports are lazy.
 FAMILIES = (

@@ -12,6 +12,7 @@ from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value, as_arr
 from tinygrad_lite.ops.quiet import quietly
 from tinygrad_lite.ops.shapes import Axes, squeeze
 from tinygrad_lite.ops.special import normal_cdf, normal_density
+from tinygrad_lite.ops.temporaries import blocked
 
 
 def _relu(x: Value) -> Value:
@@ -93,6 +94,7 @@ def _gated(x: Value, gate: Value) -> Value:
     return chain(x, gate)  # The gate is closed at -inf, and 0 times infinity would be NaN.
 
 
+@blocked
 def _gelu_vjp(g: Value, y: Value, x: Value, gate: Value) -> Value:
     return chain(g, gate + chain(x, normal_density(x)))
 

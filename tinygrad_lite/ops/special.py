@@ -7,6 +7,7 @@ import numpy as np
 from tinygrad_lite.ops.arithmetic import as_inexact, astype
 from tinygrad_lite.ops.chain_rule import chain
 from tinygrad_lite.ops.primitive import Primitive, Value
+from tinygrad_lite.ops.temporaries import blocked
 
 # Least-squares fits to log(1 - erf(x)) / x, highest power first, weighted so that the relative error of erf is even.
 # They hold up to 4 and 6, where erf has rounded to 1, and give it to within 3 units in the last place.
@@ -26,19 +27,33 @@ _FLOAT64_COEFFICIENTS = (
 # fmt: on
 
 
-def _erf(x: Value) -> Value:
-    if x.dtype == np.float16:
-        return astype(_erf(astype(x, np.float32)), np.float16)
+def _log_erfc(x: Value) -> Value:
+    """log(1 - erf(|x|)), in float32 or float64."""
     coefficients, limit = (_FLOAT32_COEFFICIENTS, 4.0) if x.dtype == np.float32 else (_FLOAT64_COEFFICIENTS, 6.0)
     size = np.minimum(abs(x), limit)
     logarithm = size * coefficients[0]
     for coefficient in coefficients[1:]:
         logarithm = (logarithm + coefficient) * size
-    return np.expm1(logarithm) * -np.sign(x)
+    return logarithm
+
+
+@blocked
+def _erf(x: Value) -> Value:
+    if x.dtype == np.float16:
+        return astype(_erf(astype(x, np.float32)), np.float16)
+    return np.expm1(_log_erfc(x)) * -np.sign(x)
 
 
 def _normal_cdf(x: Value) -> Value:
     return 0.5 + 0.5 * erf_p(x * math.sqrt(0.5))
+
+
+@blocked
+def _eager_normal_cdf(x: Value) -> Value:
+    """Adding 0.5 discards the digits that `expm1` would keep, and NumPy's `exp` is several times faster."""
+    if x.dtype == np.float16:
+        return _normal_cdf(x)
+    return 0.5 + (0.5 - 0.5 * np.exp(_log_erfc(x * math.sqrt(0.5)))) * np.sign(x)
 
 
 def normal_density(x: Value) -> Value:
@@ -50,7 +65,7 @@ erf_p = Primitive("erf", _erf, lambda g, y, x: chain(g, np.exp(-x * x) * (2 / ma
 # As one node, it keeps three large arrays out of the graph of each GELU.
 normal_cdf = Primitive(
     "normal_cdf",
-    _normal_cdf,
+    _eager_normal_cdf,
     lambda g, y, x: chain(g, normal_density(x)),
     definition=_normal_cdf,
 )

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.shapes import as_shape, broadcasts_to
+from tinygrad_lite.ops.temporaries import blocked
 from tinygrad_lite.state import Cell, active_tracer, is_private, peek, read, store, write
 
 _GOLDEN_GAMMA = 0x9E3779B97F4A7C15  # 2⁶⁴ divided by the golden ratio.
@@ -64,20 +65,30 @@ def numpy_generators(count: int) -> list[np.random.Generator]:
 
 def next_bits(shape: Shape) -> Value:
     """The next 64 random bits for each element."""
+    return mix64(_next_counters(shape)).reshape(shape)
+
+
+def _next_counters(shape: Shape) -> Value:
+    """A position in the stream for each element, with at least one axis."""
     start = read(counter)
     write(counter, start + math.prod(shape) * _GOLDEN_GAMMA % 2**64)
     # A column plus a row, so that compiled code holds two short tables and not a counter for every element.
     width = shape[-1] if shape else 1
     rows = np.arange(math.prod(shape[:-1]), dtype=np.uint64) * (width * _GOLDEN_GAMMA % 2**64)
     columns = np.arange(1, width + 1, dtype=np.uint64) * _GOLDEN_GAMMA
-    return mix64((start + rows).reshape(*shape[:-1], 1) + columns).reshape(shape)
+    return (start + rows).reshape(*shape[:-1], 1) + columns
 
 
 def uniforms(shape: Shape, dtype: DTypeLike) -> Value:
     """Uniform numbers in [0, 1). Noise needs no gradient, so it is made of arrays, which cost less than Tensors."""
     digits = _mantissa_bits(dtype)
-    whole = (next_bits(shape) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
-    return whole.astype(dtype) * 2.0**-digits
+
+    @blocked
+    def at(counters: Value) -> Value:
+        whole = (mix64(counters) >> (64 - digits)).astype(np.int32 if digits < 32 else np.int64)
+        return whole.astype(dtype) * 2.0**-digits
+
+    return at(_next_counters(shape)).reshape(shape)
 
 
 def exponentials(shape: Shape, dtype: DTypeLike) -> Value:
