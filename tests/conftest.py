@@ -1,6 +1,5 @@
 """Every run draws the same cases, unless `--hypothesis-profile=thorough` asks for a wide, fresh search."""
 
-import gc
 import os
 import signal
 import tempfile
@@ -29,10 +28,6 @@ def pytest_configure(config):
         os.environ["TINYGRAD_LITE_CACHE"] = cache.name
         # The threads of NumPy's and PyTorch's libraries spin, and so crawl when other workers have the cores.
         os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-
-
-def pytest_collection_finish():
-    gc.freeze()  # Or each full collection would walk through all the modules and test cases.
 
 
 @pytest.fixture(scope="session", autouse=True)
