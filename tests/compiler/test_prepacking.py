@@ -123,3 +123,13 @@ def test_weights_that_are_being_trained_are_not_prepacked(copies):
     differentiate = tl.jit(lambda x: (layer(x) ** 2).sum().backward())
     differentiate(whole_numbers((4, 96)))
     assert not copies()
+
+
+def test_the_tiles_on_one_panel_prefetch_all_of_the_next(compiled_steps):
+    layer, x = with_whole_numbers(nn.Dense(300, 256)), whole_numbers((25, 300))
+    np.testing.assert_array_equal(tl.predict(layer, x, compile=True), layer(x).numpy())
+    (matmul,) = [step for step in compiled_steps() if isinstance(step, Tiled) and step.lookahead]
+    _, panel, (*_, by_row, _, by_step) = matmul.lookahead
+    fetched = np.add.outer(by_row * np.arange(0, 25, matmul.rows), by_step * np.arange(300))
+    assert panel == 300 * matmul.columns
+    assert np.diff(np.unique([*fetched.flat, panel])).max() <= matmul.columns

@@ -134,6 +134,8 @@ class Tuning:
     smallest_prepacked: int = 8192
     # A single row needs no packing at all, and gains from it only if its weights come from beyond those caches.
     smallest_prepacked_for_one_row: int = 1 << 18
+    # With more rows on a panel, the wait for it is too small a part to be worth a prefetch in the inner loop.
+    most_prefetching_rows: int = 256
     # Winograd's transforms cost as much as they save with fewer channels, and its larger weights with fewer tiles.
     winograd_channels: int = 32
     winograd_tiles: int = 9

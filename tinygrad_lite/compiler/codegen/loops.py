@@ -41,6 +41,8 @@ class _Emitter:
         self.scratch, cursor = self._scratch(), self._arguments()
         inline = self.kernel.terms + (() if self.calls_body else self.kernel.body)
         self.walker = Walker(self.builder, self.scratch, cursor, inline)
+        self.ahead = self._lookahead(cursor)
+        cursor |= self.ahead
         if self.kernel.reduction:
             self.sums = self.builder.emit(f"alloca [{self.scratch.buffer.bytes} x i8], align 64")
         if tiled.split is not None:
@@ -58,6 +60,14 @@ class _Emitter:
     def _arguments(self) -> Cursor:
         places = {a: self.builder.offset("%arguments", INT64, a.buffer.slot or 0) for a in self.kernel.accesses}
         return {access: self.builder.emit(f"load ptr, ptr {place}") for access, place in places.items()}
+
+    def _lookahead(self, cursor: Cursor) -> Cursor:
+        if self.tiled.lookahead is None:
+            return {}
+        term, offset, strides = self.tiled.lookahead
+        operand = self.kernel.terms[term].argument
+        start = self.builder.offset(cursor[operand], operand.buffer.dtype, offset)
+        return {Access(operand.buffer, offset, strides): start}
 
     def _share(self, axis: int) -> tuple[str, str]:
         """This thread's range of strips along the split axis."""
@@ -118,7 +128,7 @@ class _Emitter:
             self.run_prefetch()
         if self.kernel.reduction:
             cursor = {**cursor, self.scratch: self.sums}
-            reducer = Reducer(self.walker, self.kernel, self.scratch, self.target)
+            reducer = Reducer(self.walker, self.kernel, self.scratch, self.target, list(self.ahead))
             (reducer.across if self.tiled.style == "across" else reducer.along)(cursor, height, width)
         cursor = only(cursor, self.kernel.body, self.scratch)
         if self.calls_body:

@@ -18,14 +18,14 @@ from tinygrad_lite.compiler.tuning import TUNING
 
 
 class Reducer:
-    """Reduces with lanes either `along` the columns or `across` the terms.
+    """Reduces with lanes either `along` the columns or `across` the terms. The first prefetches what lies `ahead`.
 
     The tile at the end of a symbolic extent has as many accumulators as a whole one. Its spare rows repeat the last
     real one, and its spare lanes are masked.
     """
 
-    def __init__(self, walker: Walker, kernel: Kernel, scratch: Access, target: Target) -> None:
-        self.walker, self.builder = walker, walker.builder
+    def __init__(self, walker: Walker, kernel: Kernel, scratch: Access, target: Target, ahead: list[Access]) -> None:
+        self.walker, self.builder, self.ahead = walker, walker.builder, ahead
         self.kernel, self.scratch, self.target = kernel, scratch, target
         self.row, self.column = len(kernel.shape) - 2, len(kernel.shape) - 1
 
@@ -34,7 +34,7 @@ class Reducer:
         lanes = self.target.lanes(self.scratch.buffer.dtype, width)
         rows, columns = self._rows(height), width if is_static(width) else self.scratch.strides[self.row]
         places = list(itertools.product(range(len(rows)), range(0, columns, lanes)))
-        ahead = self._next_rows(cursor, height)
+        ahead = self._next_rows(cursor, height) | {access: cursor[access] for access in self.ahead}
 
         def step(cursor: Cursor, _: int, totals: Carried) -> Carried:
             shared: dict[tuple[int, int, int], Register] = {}

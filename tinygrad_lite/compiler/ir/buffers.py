@@ -43,8 +43,12 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
     @property
+    def is_prepacked(self) -> bool:
+        return bool(self.packing and self.packing.steps)
+
+    @property
     def binding(self) -> Binding:
-        return self.packing if self.packing and self.packing.steps else self.slot
+        return self.packing if self.is_prepacked else self.slot
 
     @property
     def is_external(self) -> bool:

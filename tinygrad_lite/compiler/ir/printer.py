@@ -65,7 +65,7 @@ class Printer:
 
     def _name(self, buffer: Buffer) -> str:
         if buffer.slot is not None:
-            return f"{'upcoming_' * buffer.is_upcoming}{'packed_' * (buffer.binding != buffer.slot)}slot{buffer.slot}"
+            return f"{'upcoming_' * buffer.is_upcoming}{'packed_' * buffer.is_prepacked}slot{buffer.slot}"
         return self._temporaries.setdefault(buffer, f"t{len(self._temporaries)}")
 
     def _declaration(self, buffer: Buffer, offsets: list[int] | None) -> str:
@@ -109,6 +109,7 @@ class Printer:
         notes = {
             f"tile {tiled.rows} x {tiled.columns} {tiled.style}": True,
             "columns outermost": tiled.columns_outermost,
+            "prefetches the next panel": tiled.lookahead is not None,
             f"interleave {tiled.interleave}": tiled.interleave > 1,
             f"i{tiled.split} shared by up to {tiled.parts} threads": tiled.parts > 1,
         }

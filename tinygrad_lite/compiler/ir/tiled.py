@@ -6,6 +6,15 @@ from typing import Literal, NamedTuple
 from tinygrad_lite.compiler.ir.buffers import Access, Buffer
 from tinygrad_lite.compiler.ir.extents import hint
 from tinygrad_lite.compiler.ir.kernels import Kernel
+from tinygrad_lite.ops.primitive import Shape
+
+
+class Lookahead(NamedTuple):
+    """What a matmul prefetches at each step of its reduction: an address in the operand of the `term`th load."""
+
+    term: int
+    offset: int
+    strides: Shape
 
 
 class Tiled(NamedTuple):
@@ -19,7 +28,7 @@ class Tiled(NamedTuple):
     - "scalar": there is one lane, since those of a scatter could collide
 
     The body works on `interleave` vectors at a time. Up to `parts` threads may share the tiles along the axis `split`.
-    Before each tile, a matmul runs a part of its `prefetch`.
+    Before each tile, a matmul runs a part of its `prefetch`, and within the tile it follows its `lookahead`.
     """
 
     kernel: Kernel
@@ -32,6 +41,7 @@ class Tiled(NamedTuple):
     split: int | None = None
     parts: int = 1
     prefetch: Tiled | None = None
+    lookahead: Lookahead | None = None
 
     @property
     def reads(self) -> list[Buffer]:

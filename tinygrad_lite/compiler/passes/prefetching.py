@@ -1,16 +1,19 @@
-"""Software prefetch for the next batch's gather.
+"""Software prefetch for the next batch's gather, and for the next panel of prepacked weights.
 
-A prefetch-only kernel would stall on memory, so the prefetches are interleaved with the tiles of the longest matmul.
+A prefetch-only kernel would stall on memory, so the prefetches are interleaved with the tiles of a matmul.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.kernels import UNIT, WRITES, Axis, Kernel, accesses_of, needed_for
 from tinygrad_lite.compiler.ir.layouts import memory_order
 from tinygrad_lite.compiler.ir.steps import Step
-from tinygrad_lite.compiler.ir.tiled import Tiled
+from tinygrad_lite.compiler.ir.tiled import Lookahead, Tiled
 from tinygrad_lite.compiler.passes.memory import ALIGNMENT
+from tinygrad_lite.compiler.tuning import TUNING
 
 
 def extract_prefetches(steps: Sequence[Step]) -> tuple[list[Step], list[Tiled]]:
@@ -32,6 +35,28 @@ def interleave_prefetches(steps: list[Step[Tiled]], prefetches: list[Tiled]) -> 
     longest = sorted(matmuls, key=lambda number: -matmuls[number].cycles)
     hosts = {n: matmuls[n]._replace(prefetch=each) for n, each in zip(longest, prefetches, strict=False)}
     return [hosts.get(number, step) for number, step in enumerate(steps)]
+
+
+def next_panel(matmul: Tiled) -> Lookahead | None:
+    """The addresses by which each tile on a panel of prepacked weights prefetches its share of the next panel.
+
+    Otherwise the first tile would wait for memory, which would then be idle during the others.
+    """
+    kernel, column = matmul.kernel, len(matmul.kernel.shape) - 1
+    term = int(kernel.terms[1].argument.strides[column] == 1)
+    weights = kernel.terms[term].argument
+    if not weights.buffer.is_prepacked or weights.buffer.bytes < TUNING.prefetched_operand_bytes:
+        return None
+    sharing = [axis for axis in range(column) if not weights.strides[axis]]
+    rows, panel = math.prod(kernel.shape[axis] for axis in sharing), math.prod(kernel.extents[column:])
+    if not (is_static(rows, panel) and weights.strides[column] and matmul.rows < rows <= TUNING.most_prefetching_rows):
+        return None
+    outer, share = list(weights.strides[:column]), float(panel)
+    for axis in sharing:
+        share /= kernel.shape[axis]
+        outer[axis] = int(share)
+    inner = [math.ceil(stride * matmul.rows / rows) for stride in weights.strides[column + 1 :]]
+    return Lookahead(term, panel, (*outer, 0, *inner))
 
 
 def _for_next_batch(kernel: Kernel) -> list[int]:

@@ -10,6 +10,7 @@ from tinygrad_lite.compiler.ir.kernels import UNIT, Kernel, accesses_of
 from tinygrad_lite.compiler.ir.target import Target
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.passes import packing
+from tinygrad_lite.compiler.passes.prefetching import next_panel
 from tinygrad_lite.compiler.tuning import TUNING
 
 
@@ -48,7 +49,8 @@ def _as_transpose(kernel: Kernel, target: Target) -> Tiled | None:
 def _arranged(kernel: Kernel, column: int, inner: int | None) -> Kernel:
     rows = [axis for axis in reversed(range(len(kernel.shape))) if axis != column]
     if kernel.reduction == "dot":  # The best rows are those that share the vectors loaded along the columns.
-        rows = costs.sharing_axes(kernel, column) + rows
+        is_prepacked = any(buffer.is_prepacked for buffer in kernel.reads)  # Then other rows are other panels.
+        rows = costs.sharing_axes(kernel, column) + ([] if is_prepacked else rows)
     return _with_last(kernel, next(iter(rows), None), column, inner)
 
 
@@ -56,7 +58,7 @@ def _with_last(kernel: Kernel, row: int | None, column: int, inner: int | None =
     outer, reduced = kernel.axes[: len(kernel.shape)], kernel.axes[len(kernel.shape) :]
     batch = [axis for axis in outer if axis.source not in (row, column)]
     for access in accesses_of(kernel.terms):
-        if access.buffer.packing:  # Each panel of weights is fetched once, and stays in the cache for all rows.
+        if access.buffer.is_prepacked:  # Each panel of weights is fetched once, and stays in the cache for all rows.
             batch.sort(key=lambda axis: -abs(access.strides[axis.source]))
     reduced.sort(key=lambda axis: axis.source == inner)
     return kernel.with_axes([*batch, UNIT if row is None else outer[row], outer[column]], reduced)
@@ -78,7 +80,8 @@ def _tiled_along(kernel: Kernel, target: Target) -> Tiled:
     rows, vectors = costs.matmul_tile(rows, vectors, target.registers)
     # A right operand too large for the cache is taken a panel at a time; else the result is written in order.
     is_large = columns * math.prod(kernel.reduced) * dtype.itemsize > TUNING.first_level_cache_bytes
-    return Tiled(kernel, rows, vectors * lanes, columns_outermost=is_large)
+    tiled = Tiled(kernel, rows, vectors * lanes, columns_outermost=is_large)
+    return tiled._replace(lookahead=next_panel(tiled))
 
 
 def _tiled_across(kernel: Kernel, target: Target) -> Tiled:
