@@ -26,12 +26,16 @@ def lower_correlation(builder: StepBuilder, node: Node, x: Node, kernel: Node, *
     if is_worth_winograd(builder, node):
         return lower_winograd(builder, node)
     places = builder.place(x), builder.place(kernel)
+    # In inference the batch is the better SIMD axis only if it fills a vector, and the channels are not last already.
+    is_small_batch = x.shape[0] < builder.target.vector_bytes // node.dtype.itemsize
+    has_channels_last = 1 in [s for s, n in zip(places[0].strides[1:3], x.shape[1:3], strict=True) if n > 1]
+    favors_channels = places[1].buffer.packing is not None and (is_small_batch or has_channels_last)
 
     def price(layout: tuple[int | None, ...]) -> float:
         kernels, _ = _arranged(node, *places, *layout)
         cycles = sum(costs.cheapest(each.coalesced(), builder.target).cycles for each in kernels)
         later: dict[int | None, float] = {0: 1, 2: 1, -1: TUNING.spatial_layout_cost}
-        return cycles * later.get(layout[0], 1 if places[1].buffer.packing else TUNING.other_layout_cost)
+        return cycles * later.get(layout[0], 1 if favors_channels else TUNING.other_layout_cost)
 
     kernels, result = _arranged(node, *places, *min(_LAYOUTS, key=price))
     builder.steps += kernels
