@@ -37,6 +37,7 @@ class Register(NamedTuple):
         return f"{self.type} {self.name}"
 
 
+@functools.cache
 def vector_type(dtype: DType, lanes: int) -> str:
     """LLVM's name for a type. Float16 is only ever moved, so it travels as an integer."""
     element = {"?": "i1", "f": "float", "d": "double"}.get(dtype.char) or f"i{8 * dtype.itemsize}"

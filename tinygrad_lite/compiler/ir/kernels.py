@@ -113,8 +113,11 @@ class Kernel:
 
     def with_axes(self, axes: Sequence[Axis], reduced: Sequence[Axis] | None = None) -> Kernel:
         """The same work with its loops reordered, split or merged. Sources count through `extents`."""
+        current, rank = self.axes, len(self.shape)
         if reduced is None:
-            reduced = self.axes[len(self.shape) :]
+            reduced = current[rank:]
+        if axes == current[:rank] and reduced == current[rank:]:
+            return self
 
         def remap(loops: Sequence[Axis]) -> Callable[[Access], Access]:
             return lambda access: access.with_strides([a.scale and access.strides[a.source] * a.scale for a in loops])
@@ -132,6 +135,8 @@ class Kernel:
         return replace(self, body=map_accesses(self.body, function), terms=map_accesses(self.terms, function))
 
     def without_unit_axes(self) -> Kernel:
+        if 1 not in self.extents:
+            return self
         axes = [axis for axis in self.axes if axis.extent != 1]
         outer = [axis for axis in axes if axis.source < len(self.shape)]
         return self.with_axes(outer, axes[len(outer) :])

@@ -28,8 +28,7 @@ class Target(NamedTuple):
 
     @property
     def vector_bytes(self) -> int:
-        features = self.features.split(",")
-        return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
+        return _vector_bytes(self.features)
 
     @property
     def registers(self) -> int:
@@ -44,6 +43,12 @@ class Target(NamedTuple):
 def host() -> Target:
     """The processor that this process runs on."""
     return Target(*_instruction_set(), shard_count())
+
+
+@functools.cache
+def _vector_bytes(features: str) -> int:
+    names = features.split(",")
+    return 64 if "+avx512f" in names else 32 if "+avx2" in names else 16
 
 
 @functools.cache
