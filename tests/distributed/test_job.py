@@ -174,6 +174,7 @@ def test_a_failure_on_one_rank_ends_the_job(job, script, message):
     assert result.returncode != 0 and message in result.stderr and "Ending the job" in result.stderr
 
 
+@pytest.mark.long
 def test_the_example(mpiexec, tmp_path):
     result = mpiexec(ROOT / "examples" / "distributed.py", folder=tmp_path)
     assert result.returncode == 0, result.stderr
