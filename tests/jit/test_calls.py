@@ -327,6 +327,6 @@ def test_a_numpy_integer_is_a_run_time_value(kind, traces):
     assert len(traces) == 1
 
 
-def test_a_numpy_integer_as_a_size_is_refused_with_the_remedy():
-    with pytest.raises(tl.TraceError, match="not a NumPy integer"):
-        tl.jit(lambda x, n: x[:n])(np.ones(5), np.int64(2))
+def test_a_numpy_integer_that_is_needed_as_a_size_selects_a_version():
+    head = tl.jit(lambda x, n: x[:n] * n)
+    assert [head(np.ones(5), n).tolist() for n in np.array([2, 3, 2])] == [[2, 2], [3, 3, 3], [2, 2]]

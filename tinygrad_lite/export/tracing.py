@@ -57,8 +57,8 @@ def graph_at(model: Module, example: Example, size: int) -> Term:
         return {name: wrap(read(as_tensor(leaf))) for name, leaf in named if leaf is not None}
 
     with no_grad(), in_mode(model.modules(), training=False):
-        call = describe_call((example.resized(size),), {}, tensors_are_state=False)
-        traced = checked_trace(outputs_by_name, call, tensors_are_state=False, recorder=ExportRecorder)
+        call = describe_call((example.resized(size),), {})
+        traced = checked_trace(outputs_by_name, call, recorder=ExportRecorder)
     if traced is None:
         raise TraceError(f"An exported model cannot assign to its input. Return the new value.\n  at {user_line()}")
     trace = _checked(traced[0])

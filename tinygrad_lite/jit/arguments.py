@@ -20,27 +20,31 @@ _ARRAY_PROTOCOLS = "__dlpack__", "__arrow_c_array__", "__arrow_c_stream__"
 
 
 class Call(NamedTuple):
-    """Calls with equal `key`s can share a trace. `inputs` has the values for the leaves that are run-time inputs."""
+    """Calls with equal `key`s can share a trace. `inputs` has the values for the leaves that are run-time inputs.
+
+    Leaves of the `static` types are not among those: a Tensor is then state, and a NumPy integer selects a version.
+    """
 
     kind: Hashable
     shapes: Shapes
     inputs: list[Value]
     leaves: list[Any]
     structure: trees.Structure
+    static: tuple[type, ...]
 
     @property
     def key(self) -> Hashable:
         return self.kind, self.shapes
 
 
-def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], tensors_are_state: bool) -> Call:
+def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], static: tuple[type, ...] = ()) -> Call:
     """Flatten the arguments of a call, and compute its cache key."""
     leaves, structure = trees.flatten((arguments, options), _is_number_list)
     leaves = [np.asarray(leaf) if _is_foreign_array(leaf) else leaf for leaf in leaves]
     key: list[Hashable] = [structure, recording.get()]
     inputs = []
     for leaf in leaves:
-        if not is_input(leaf, tensors_are_state):
+        if not is_input(leaf, static):
             key.append(_static_key(leaf))
         elif isinstance(leaf, Tensor):
             logits = leaf._logits
@@ -49,7 +53,7 @@ def describe_call(arguments: tuple[Any, ...], options: dict[str, Any], tensors_a
         else:
             inputs.append(leaf)
             key.append(float if type(leaf) is float else (leaf.dtype, isinstance(leaf, np.generic)))
-    return Call(tuple(key), tuple([getattr(each, "shape", ()) for each in inputs]), inputs, leaves, structure)
+    return Call(tuple(key), tuple([getattr(each, "shape", ()) for each in inputs]), inputs, leaves, structure, static)
 
 
 def recognizer(call: Call, conditions: list[Condition], refused: Set[Cell]) -> Callable[..., Any] | None:
@@ -81,11 +85,11 @@ def recognizer(call: Call, conditions: list[Condition], refused: Set[Cell]) -> C
     return conjunction([*checks, *conditions, (f"[{', '.join(inputs)}]", read)], names)
 
 
-def is_input(leaf: Any, tensors_are_state: bool) -> bool:
+def is_input(leaf: Any, static: tuple[type, ...] = ()) -> bool:
     """Whether a leaf is passed by value. A Tensor that gets a gradient is not: it is state, like a parameter."""
     if isinstance(leaf, Tensor):
-        return not is_leaf(leaf) or not (tensors_are_state or leaf.requires_grad or type(leaf) is not Tensor)
-    return type(leaf) in (np.ndarray, np.memmap) or _is_traced_scalar(leaf)
+        return not is_leaf(leaf) or not (Tensor in static or leaf.requires_grad or type(leaf) is not Tensor)
+    return type(leaf) in (np.ndarray, np.memmap) or (_is_traced_scalar(leaf) and not isinstance(leaf, static))
 
 
 def _is_traced_scalar(leaf: Any) -> bool:
@@ -103,7 +107,7 @@ def _is_foreign_array(leaf: Any) -> bool:
 def _is_plain(leaf: Any) -> bool:
     if isinstance(leaf, Tensor):
         return type(leaf) is Tensor and leaf._node is None and leaf._logits is None
-    return type(leaf) is np.ndarray or _is_traced_scalar(leaf) or not (type(leaf) is list or is_input(leaf, False))
+    return type(leaf) is np.ndarray or _is_traced_scalar(leaf) or not (type(leaf) is list or is_input(leaf))
 
 
 def _is_number_list(value: Any) -> bool:

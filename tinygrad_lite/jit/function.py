@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, recording
@@ -64,7 +65,7 @@ class Compiled[**Parameters, Returned]:
         self._history, self._recompilations = history or ShapeHistory(), Recompilations()
         self._programs: Programs | None = None
         self._memory: SharedMemory | None = None
-        self._tensors_are_state = False
+        self._static: tuple[type, ...] = ()
         self._complaint = ""  # Why traces do not last, once that has been said.
         self._has_warned_of_loop = False
         self._tape_capacities: dict[Hashable, int] = {}
@@ -138,10 +139,17 @@ class Compiled[**Parameters, Returned]:
         return executable.run, call.inputs
 
     def _prepare(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> tuple[Executable, Call]:
-        call = describe_call(arguments, options, self._tensors_are_state)
-        executable = self._find(call) or self._compile(call)
-        if executable is None or (not self._tensors_are_state and _overwrites_an_input(executable, call)):
-            self._tensors_are_state = True
+        call = describe_call(arguments, options, self._static)
+        try:
+            executable = self._find(call) or self._compile(call)
+        except TraceError:
+            if np.integer in self._static or not any(isinstance(leaf, np.integer) for leaf in call.leaves):
+                raise
+            # The function may need the integer's value, as a size. If this fails too, nothing has changed.
+            call = describe_call(arguments, options, (*self._static, np.integer))
+            executable, self._static = self._compile(call), call.static
+        if executable is None or (Tensor not in self._static and _overwrites_an_input(executable, call)):
+            self._static += (Tensor,)
             return self._prepare(arguments, options)
         return executable, call
 
@@ -161,7 +169,7 @@ class Compiled[**Parameters, Returned]:
 
         def trace_of(call: Call) -> tuple[Trace, Guard] | None:
             recorder = functools.partial(Recorder, self._tape_capacities)
-            return checked_trace(self._function, call, self._tensors_are_state, recorder, self._is_streamed)
+            return checked_trace(self._function, call, recorder, self._is_streamed)
 
         if (traced := trace_of(call)) is None:
             return None
@@ -261,7 +269,7 @@ def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> Workloa
     from tinygrad_lite.compiler.ir.workload import measure  # noqa: PLC0415
     from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
 
-    traced = checked_trace(function, describe_call(example, {}, True), True)
+    traced = checked_trace(function, describe_call(example, {}, (Tensor,)))
     assert traced is not None
     trace, guard = traced
     if guard.change:

@@ -67,7 +67,6 @@ class Trace:
 def checked_trace(
     function: Callable[..., Any],
     call: Call,
-    tensors_are_state: bool,
     recorder: Callable[[], Recorder] = Recorder,
     is_repeated: bool = False,
 ) -> tuple[Trace, Guard] | None:
@@ -81,14 +80,14 @@ def checked_trace(
     attempts: list[_Attempt] = []
 
     def attempt() -> _Attempt:
-        attempts.append(_Attempt(function, call, _Tracer(tensors_are_state, recorder())))
+        attempts.append(_Attempt(function, call, _Tracer(recorder())))
         try:
             return attempts[-1].run()
         except TypeCallError:
             if is_repeated or float not in map(type, call.leaves):
                 raise
         attempts.pop().guard.undo()
-        attempts.append(_Attempt(function, call, _Tracer(tensors_are_state, recorder(), traces_floats=False)))
+        attempts.append(_Attempt(function, call, _Tracer(recorder(), traces_floats=False)))
         attempts[-1].run().guard.mark_opaque("a float argument, since type() is used in place of isinstance")
         return attempts[-1]
 
@@ -102,7 +101,7 @@ def checked_trace(
             each.guard.undo()
         if not isinstance(error, _ArgumentAssigned):
             raise
-    if tensors_are_state:
+    if Tensor in call.static:
         raise TraceError(f"Only a leaf argument can be assigned to.\n  at {user_line()}")
     return None
 
@@ -139,7 +138,7 @@ class _Attempt:
         self._function, self._call, self._tracer, self.guard = function, call, tracer, Guard()
 
     def run(self) -> Self:
-        constants = [leaf for leaf in self._call.leaves if not is_input(leaf, self._tracer.tensors_are_state)]
+        constants = [leaf for leaf in self._call.leaves if not is_input(leaf, self._call.static)]
         observer = Observer(self.guard)
         self.trace = observer.run(lambda: self._tracer.trace(self._function, self._call), [self._function, *constants])
         details = [result.detail for result in self.trace.results if not isinstance(result.detail, _IMMUTABLE)]
@@ -159,9 +158,8 @@ class _Attempt:
 class _Tracer(Tracer):
     """Stands in for every cell that the function touches."""
 
-    def __init__(self, tensors_are_state: bool, recorder: Recorder, traces_floats: bool = True) -> None:
-        self.tensors_are_state, self._traces_floats = tensors_are_state, traces_floats
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, traces_floats: bool = True) -> None:
+        self._recorder, self._traces_floats = recorder, traces_floats
         self._values: dict[Cell, Value] = {}
         self._inputs: dict[Cell, Node] = {}
         self._found_empty: list[Cell] = []
@@ -231,7 +229,7 @@ class _Tracer(Tracer):
 
     def _run(self, function: Callable[..., Any], call: Call) -> Any:
         inputs = iter([self._recorder.input(value) for value in call.inputs])
-        proxies = [self._proxy(leaf, inputs.__next__) for leaf in call.leaves]
+        proxies = [self._proxy(leaf, inputs.__next__) if is_input(leaf, call.static) else leaf for leaf in call.leaves]
         tensors = [
             (each, read(each))
             for each, leaf in zip(proxies, call.leaves, strict=True)
@@ -249,8 +247,6 @@ class _Tracer(Tracer):
         return result
 
     def _proxy(self, leaf: Any, next_input: Callable[[], Node]) -> Any:
-        if not is_input(leaf, self.tensors_are_state):
-            return leaf
         value = self._recorder.handle(next_input(), weak=type(leaf) is float)
         if not isinstance(leaf, Tensor):
             value.is_callers = isinstance(leaf, np.ndarray)

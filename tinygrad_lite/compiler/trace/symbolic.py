@@ -141,8 +141,7 @@ class Symbolic(ArrayMethods):
     __float__ = needs_value("float(), or a function from math,", "Use NumPy's functions, or return the value.")
     __int__ = __index__ = needs_value(
         "A Python integer",
-        "Pass an int as an argument, not a NumPy integer, or index a Tensor. "
-        "For x[i : i + n], write x[i + np.arange(n)].",
+        "Pass an int as an argument, or index a Tensor. For x[i : i + n], write x[i + np.arange(n)].",
     )
     item = tolist = needs_value("Reading an element", "Return the value, and read it outside the compiled function.")
     __array__ = __reduce__ = needs_value(
