@@ -141,6 +141,11 @@ def test_any_way_to_look_rows_up(prepare, loss):
     assert_same(trained(table(), loss, prepare), by_hand(optim.AdamW, BATCHES))
 
 
+def test_a_slice_uses_its_rows(prepare):
+    found = trained(table(), lambda e, _: np.sin(e.weight[1:4]).sum() + np.sin(e.weight[-1, :]).sum(), prepare)
+    assert_same(found, by_hand(optim.AdamW, [[1, 2, 3, 11]] * len(BATCHES)))
+
+
 def if_odd(embedding, index):
     vector = embedding(index)
     return tl.cond(index % 2 == 1, lambda: np.sin(vector).sum(), lambda: np.float64(0))
@@ -248,9 +253,13 @@ def test_a_gradient_that_is_set_to_zero_uses_no_row(prepare):
 def test_what_was_read_or_recorded_stays_as_it_was():
     embedding = table()
     trained(embedding, sines)
-    view, vector, before = embedding.weight[:4], embedding(tl.Tensor(np.arange(4)).sum() - 3), embedding.weight.numpy()
+    view, vector, before = (
+        embedding.weight[:4, :2],
+        embedding(tl.Tensor(np.arange(4)).sum() - 3),
+        embedding.weight.numpy(),
+    )
     trained(embedding, sines)
-    assert_array_equal(view.numpy(), before[:4])
+    assert_array_equal(view.numpy(), before[:4, :2])
     assert_array_equal(vector.numpy(), before[3])
 
 

@@ -24,13 +24,14 @@ from tinygrad_lite.autograd.operands import (
 from tinygrad_lite.autograd.results import Results, project
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import activations, arithmetic
-from tinygrad_lite.ops.indexing import gather
+from tinygrad_lite.ops.indexing import Key, gather, slice_p
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value
 from tinygrad_lite.ops.rows import lookup
 from tinygrad_lite.state import Cell, Maybe, active_tracer, borrow, read, write
 
 # A leaf of this many elements is a table: the gradient of up to this fraction of its rows is quicker kept as rows.
 _SMALLEST_TABLE, _FEW_ROWS = 1 << 16, 0.25
+_INDEXING = {gather, slice_p}
 
 
 class Logits(NamedTuple):
@@ -210,8 +211,8 @@ class Tensor(Conversions):
     def _apply(self, primitive: Primitive, operands: Sequence[Value], options: dict[str, Any]) -> Value:
         """Run a primitive on the operands' arrays, and record a node if a gradient may pass through it."""
         # Every operation passes through here, so the common case makes as few calls as it can.
-        if primitive is gather and len(operands) == 2 and _keeps_rows(*operands):
-            return look_up(*operands)
+        if primitive in _INDEXING and (rows := _rows_of_table(*operands, **options)) is not None:
+            return look_up(operands[0], rows)
         tracer = active_tracer.is_set() and active_tracer.get()
         values, parents = [], []
         has_parent = has_logits = False
@@ -415,8 +416,15 @@ def look_up(table: Tensor, indices: Value, padding: int | None = None) -> Tensor
     return lookup(stand_in, indices, padding=padding)  # type: ignore[no-any-return]
 
 
-def _keeps_rows(x: Value, indices: Value) -> bool:
-    return isinstance(x, Tensor) and is_table(x) and (is_sparse(x) or indices.size <= _FEW_ROWS * len(x))
+def _rows_of_table(x: Value, *indices: Value, key: Key = ()) -> Value:
+    """The indices of a gather or a slice, if it is to be a lookup of whole rows. Else None."""
+    if not isinstance(x, Tensor) or not is_table(x):
+        return None
+    if indices:
+        return indices[0] if len(indices) == 1 and (is_sparse(x) or indices[0].size <= _FEW_ROWS * len(x)) else None
+    if not is_sparse(x) or type(key[0]) not in (int, slice) or any(each not in (..., slice(None)) for each in key[1:]):
+        return None
+    return np.asarray(key[0]) if type(key[0]) is int else np.arange(*key[0].indices(len(x)))
 
 
 def convert(tensor: Tensor, dtype: DTypeLike) -> None:
