@@ -52,7 +52,7 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, keys, subtrees = structure
-    children = [_build(subtree, leaves) for subtree in subtrees]
+    children = [next(leaves) if subtree is None else _build(subtree, leaves) for subtree in subtrees]
     if kind is dict:
         return dict(zip(keys, children, strict=True))
     return kind(*children) if hasattr(kind, "_fields") else kind(children)

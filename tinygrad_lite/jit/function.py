@@ -212,6 +212,7 @@ class Repeated(Compiled[..., Any]):
         super().__init__(function, history)
         # The latest version for each kind of stacks, which is quicker to find than by `describe_call`.
         self._by_kind: weakref.WeakValueDictionary[Hashable, Executable] = weakref.WeakValueDictionary()
+        self._opaque: Guard | None = None  # That of a version which used an opaque value.
 
     def repeater(self, stacks: list[NDArray[Any]]) -> Callable[[], Any]:
         """A function that natively makes the calls for the first rows of the stacks: at least one, and usually all."""
@@ -221,6 +222,8 @@ class Repeated(Compiled[..., Any]):
         executable = self._by_kind.get(kind)
         if executable is None or not executable.is_current():
             executable = self._by_kind[kind] = self._prepare(tuple([stack[0] for stack in stacks]), {})[0]
+            if executable.guard.opaque and self._opaque is None:
+                self._opaque = executable.guard
 
         def repeat() -> Any:
             try:
@@ -233,6 +236,7 @@ class Repeated(Compiled[..., Any]):
 
     def forget(self) -> None:
         self._by_kind.clear()
+        self._opaque = None
         super().forget()
 
     def release(self, cell: Cell) -> None:
@@ -246,10 +250,10 @@ class Repeated(Compiled[..., Any]):
 
     def forget_opaque(self) -> TraceError | None:
         """Drop the versions that used an opaque value, because other code has run. If there were any, says why."""
-        opaque = [each.guard for each in self._executables() if each.guard.opaque]
-        if opaque:
-            self.forget()
-        return TraceError(_complaint(opaque[0])) if opaque else None
+        if (guard := self._opaque) is None:
+            return None
+        self.forget()
+        return TraceError(_complaint(guard))
 
     def _complain(self, guard: Guard) -> None:
         """The trace has had its effects, so it is run first, and the next call is refused."""

@@ -59,7 +59,7 @@ class MetricTracker:
 
     @property
     def loss(self) -> float:
-        return float(self._loss.value / max(self._count, 1))
+        return float(self._loss.value / (self._count or 1))
 
     def add(self, chunk: Chunk, report: dict[str, Any]) -> None:
         means, counts, (batches, rows) = report["loss"], report.get("count"), chunk.stacks[0].shape[:2]

@@ -152,6 +152,8 @@ class Runner:
         return results
 
     def _function_for(self, chunk: Chunk) -> Repeated:
+        if not chunk.sources and (function := self._functions.get((chunk.structure,))):
+            return function
         key = chunk.structure, *[table and (table.shape, table.array.dtype) for table in chunk.sources]
         if key not in self._functions:
             gatherers = _gatherers(chunk)

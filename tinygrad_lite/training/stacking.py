@@ -17,13 +17,16 @@ def form_of(batch: Any) -> Hashable:
     """The structure, shapes and dtypes of a batch. None unless it is made of plain arrays."""
     if type(batch) not in (tuple, list):
         return None
-    forms = tuple([_form_of_part(part) for part in batch])
+    forms = tuple(
+        [
+            (part.shape, part.dtype) if type(part) in _ARRAYS and part.dtype in _PLAIN_DTYPES else _form_of_tree(part)
+            for part in batch
+        ]
+    )
     return None if None in forms else forms
 
 
-def _form_of_part(part: Any) -> Hashable:
-    if type(part) in _ARRAYS:
-        return (part.shape, part.dtype) if part.dtype in _PLAIN_DTYPES else None
+def _form_of_tree(part: Any) -> Hashable:
     leaves, structure = trees.flatten(part, lambda value: isinstance(value, list))
     forms = structure and form_of(leaves)
     return (structure, forms) if forms else None

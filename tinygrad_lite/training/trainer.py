@@ -152,9 +152,9 @@ class Trainer:
         for chunk in chunks:
             for part, report in self.runner.run(chunk, is_regular):
                 tracker.add(part, report)
-                progress.advance(part.batches, tracker.loss)
+                progress.advance(part.batches, loss := tracker.loss)
             # Not within a chunk, whose parts depend on the clock: all processes must stop at the same step.
-            if not math.isfinite(tracker.loss):
+            if not math.isfinite(loss):
                 return
 
     def _recover(self, error: BaseException, snapshot: Snapshot, batches: int, data: Data) -> None:
