@@ -33,7 +33,8 @@ def test_looking_ahead_stops_at_the_last_batch(monkeypatch, compiled_steps):
     step = Repeated(lambda rows: total.assign(total + table[rows].T @ (table[rows] + 1)).sum())
     stack = stress.executable.allocate((mmap.PAGESIZE // 64, 8), np.dtype(np.int64))
     stack[...] = np.arange(stack.size).reshape(stack.shape) % 10
-    step.repeater([stack])()
+    step.prepare([stack])
+    step.repeat([stack])
     picked = table.numpy()[stack.ravel()]
     np.testing.assert_array_equal(total.numpy(), picked.T @ (picked + 1))
     assert any(getattr(step, "prefetch", None) for step in compiled_steps())

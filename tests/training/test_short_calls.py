@@ -216,6 +216,27 @@ def test_divergence_among_many_epochs_is_reported_as_one_by_one(single_epochs):
     assert_equal(outcome([]), outcome([Callback()]))
 
 
+def test_ctrl_c_among_many_epochs_keeps_what_was_learned(single_epochs, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    optimizer, train = with_optimizer(model := seeded_network().eval())
+    monkeypatch.setattr("tinygrad_lite.training.trainer.concatenated", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(epochs=5, compile=True)
+    assert optimizer.state_dict()["steps"] == 15 and not model.training
+
+
+def test_a_generator_may_change_the_model_between_batches():
+    def outcome(compile):
+        tl.seed(0)
+        (model := Scaled()).file = [1.0]
+        batches = (setattr(model, "factor", 1.0 + step // 3) or (X, LABELS) for step in range(5))
+        return fit(model, batches, None, compile=compile)["loss"]
+
+    assert_allclose(outcome(True), outcome(False), rtol=1e-5)
+
+
 class Pair(nn.Module):
     def __init__(self):
         self.layer = nn.Dense(3, 3)

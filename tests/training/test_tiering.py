@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn, optim
+from tinygrad_lite.jit.function import Repeated
 from tinygrad_lite.training import tiering
 from tinygrad_lite.training.runner import Runner
 
@@ -28,9 +29,9 @@ def is_native(monkeypatch):
     monkeypatch.setattr(tiering, "_COMPILED_NODE", 6e-5)
     monkeypatch.setattr(tiering, "_NATIVE_CALL", 0)
     runs = []
-    for name, value in ("_run_eagerly", False), ("_run_natively", True):
-        run = getattr(Runner, name)
-        monkeypatch.setattr(Runner, name, lambda *both, run=run, value=value: runs.append(value) or run(*both))
+    for owner, name, value in (Runner, "_run_eagerly", False), (Repeated, "repeat", True):
+        run = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *both, run=run, value=value: runs.append(value) or run(*both))
     return runs
 
 

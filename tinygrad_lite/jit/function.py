@@ -212,10 +212,11 @@ class Repeated(Compiled[..., Any]):
         super().__init__(function, history)
         # The latest version for each kind of stacks, which is quicker to find than by `describe_call`.
         self._by_kind: weakref.WeakValueDictionary[Hashable, Executable] = weakref.WeakValueDictionary()
+        self._prepared: Executable | None = None
         self._opaque: Guard | None = None  # That of a version which used an opaque value.
 
-    def repeater(self, stacks: list[NDArray[Any]]) -> Callable[[], Any]:
-        """A function that natively makes the calls for the first rows of the stacks: at least one, and usually all."""
+    def prepare(self, stacks: list[NDArray[Any]]) -> None:
+        """Find or compile the version for such stacks, which `repeat` then runs."""
         if self._complaint:
             raise TraceError(self._complaint)
         kind = recording.get(), *[(stack.shape[1:], stack.dtype) for stack in stacks]
@@ -224,19 +225,25 @@ class Repeated(Compiled[..., Any]):
             executable = self._by_kind[kind] = self._prepare(tuple([stack[0] for stack in stacks]), {})[0]
             if executable.guard.opaque and self._opaque is None:
                 self._opaque = executable.guard
+        self._prepared = executable
 
-        def repeat() -> Any:
-            try:
-                return executable.repeat(stacks)
-            except TapeOverflow as overflow:
-                self._grow_tape(overflow, executable.guard)
-            return self.repeater(stacks)()
+    def is_prepared(self) -> bool:
+        """Whether the version from the latest `prepare` may run again."""
+        return self._prepared is not None and self._prepared.is_current()
 
-        return repeat
+    def repeat(self, stacks: list[NDArray[Any]]) -> Any:
+        """Natively make the calls for the first rows of the stacks: at least one, and usually all."""
+        assert self._prepared is not None
+        try:
+            return self._prepared.repeat(stacks)
+        except TapeOverflow as overflow:
+            self._grow_tape(overflow, self._prepared.guard)
+        self.prepare(stacks)
+        return self.repeat(stacks)
 
     def forget(self) -> None:
         self._by_kind.clear()
-        self._opaque = None
+        self._prepared = self._opaque = None
         super().forget()
 
     def release(self, cell: Cell) -> None:

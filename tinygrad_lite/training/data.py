@@ -26,12 +26,14 @@ type Precision = type[np.floating]
 class Chunk(NamedTuple):
     """The leaves of `(x, y, weights)`, each of shape `(batches, rows, ...)`. A part that is absent is `()`.
 
-    An input leaf with a table in `sources` holds row indices, and the step gathers those rows itself.
+    An input leaf with a table in `sources` holds row indices, and the step gathers those rows itself. Chunks
+    with the same `layout`, if they have one, have batches of the same shapes and dtypes.
     """
 
     stacks: list[Array]
     structure: trees.Structure
     sources: tuple[Table | None, ...] = ()
+    layout: Layout | None = None
 
     @property
     def batches(self) -> int:
@@ -262,7 +264,11 @@ class BatchSource:
         if (layout := self._layouts.get(form)) is None:
             first = self._checked_chunk(number, run[0])
             layout = self._layouts[form] = Layout(first.structure, first.stacks)
-        return None if (stacks := layout.stack(run, self._precision)) is None else Chunk(stacks, layout.structure)
+        return (
+            None
+            if (stacks := layout.stack(run, self._precision)) is None
+            else Chunk(stacks, layout.structure, (), layout)
+        )
 
     def _checked_chunk(self, number: int, batch: Any) -> Chunk:
         arrays = self._checked(number, batch)

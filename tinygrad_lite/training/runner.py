@@ -47,6 +47,7 @@ class Runner:
         self._least_seconds, self._strategy = least_seconds, strategy
         self._functions: dict[tuple[Any, ...], Repeated] = {}
         self._gatherers: dict[int, Gatherer] = {}
+        self._latest: tuple[object, Repeated | None] = None, None  # The last native chunk's layout, and its function.
         self._batches_per_call = 1
 
     def run(self, chunk: Chunk, is_regular: bool | None = False, expected: int = 0) -> Iterator[tuple[Chunk, Any]]:
@@ -58,6 +59,10 @@ class Runner:
         done = 0
         # Native code would hide the step from an enclosing trace, and from anomaly detection.
         may_compile = self.compiles and active_tracer.get() is None and not detecting_anomalies.get()
+        layout, function = self._latest
+        if may_compile and function and chunk.layout is layout and chunk.batches == 1 and function.is_prepared():
+            yield chunk, function.repeat(chunk.stacks)  # The shortcut for a source, whose batches come one by one.
+            return
         is_native = may_compile and (self._must_compile or self._is_time_to_compile(chunk, is_regular, expected))
         if chunk.batches == 1:
             yield chunk, self._run_natively(chunk) if is_native else self._run_eagerly(chunk)
@@ -94,7 +99,7 @@ class Runner:
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from another runner's `state`."""
         self.tiering, self._history = Tiering(**state["tiering"]), ShapeHistory.from_json(state["shapes"])
-        self._functions = {}
+        self._functions, self._latest = {}, (None, None)
 
     @property
     def is_parallel(self) -> bool:
@@ -139,21 +144,21 @@ class Runner:
 
     def _run_natively(self, chunk: Chunk) -> Any:
         try:
-            repeat = self._function_for(chunk).repeater(chunk.stacks)
+            self._latest = None, None
+            (function := self._function_for(chunk)).prepare(chunk.stacks)
         except Exception as error:
             if self._must_compile:
                 raise
             reason = error
         else:
-            return repeat()
+            self._latest = chunk.layout, None if chunk.layout is None else function
+            return function.repeat(chunk.stacks)
         # If the fault is the user's and not the compiler's, this raises it, with a traceback that makes sense.
         results = self._run_eagerly(chunk)
         self._fall_back(reason)
         return results
 
     def _function_for(self, chunk: Chunk) -> Repeated:
-        if not chunk.sources and (function := self._functions.get((chunk.structure,))):
-            return function
         key = chunk.structure, *[table and (table.shape, table.array.dtype) for table in chunk.sources]
         if key not in self._functions:
             gatherers = _gatherers(chunk)
