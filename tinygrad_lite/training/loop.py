@@ -38,15 +38,10 @@ class Loop:
             runner.restore(saved)
         try:
             with closing(start_progress(verbose, history.epochs, epochs, batches)) as progress:
-                may_merge, count = self._needs_no_python_between_epochs(), 1
-                while (done := history.epochs) < epochs and not state.stopped:
-                    start = time.perf_counter()
-                    if count > 1:
-                        may_merge = self._run_merged_epochs(count, history, progress)
-                    else:
-                        state.stopped = self._run_epoch(history, progress)
-                    pace = (history.epochs - done) / max(time.perf_counter() - start, 1e-6)
-                    count = min(int(_SECONDS * pace), epochs - history.epochs) if may_merge else 1
+                if not state.stopped and self._needs_no_python_between_epochs():
+                    self._run_short_epochs(epochs, history, progress)
+                while history.epochs < epochs and not state.stopped:
+                    state.stopped = self._run_epoch(history, progress)
                     state.runners = [runner.state() for runner in runners]
                     self.checkpoint.save(state)
         except KeyboardInterrupt:
@@ -72,12 +67,22 @@ class Loop:
 
     def _needs_no_python_between_epochs(self) -> bool:
         is_alone = type(current_strategy.get()) is Strategy and type(self.checkpoint) is Checkpoint
-        return is_alone and self.evaluator is None and self.callbacks.is_empty
+        return is_alone and isinstance(self.data, ArrayData) and self.evaluator is None and self.callbacks.is_empty
+
+    def _run_short_epochs(self, epochs: int, history: History, progress: Progress) -> None:
+        """Merge as many epochs as the pace so far allows. Return early if they have to run one by one."""
+        count = 1
+        while (done := history.epochs) < epochs:
+            start = time.perf_counter()
+            if count <= 1:
+                self._run_epoch(history, progress)  # Without callbacks, nothing asks to stop.
+            elif not self._run_merged_epochs(count, history, progress):
+                return  # If training has diverged, single epochs will show where.
+            pace = (history.epochs - done) / max(time.perf_counter() - start, 1e-6)
+            count = min(int(_SECONDS * pace), epochs - history.epochs)
 
     def _run_merged_epochs(self, most: int, history: History, progress: Progress) -> bool:
-        """False if the epochs have to run one by one, which also shows where training diverges."""
-        if not isinstance(self.data, ArrayData):
-            return False
+        assert isinstance(self.data, ArrayData)
         every_log = self.trainer.run_merged_epochs(most, self.data, self.batch_size, self.shuffle)
         for logs in every_log:
             history.record(logs)
