@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import tracemalloc
 
 import numpy as np
@@ -185,13 +186,34 @@ def test_gradients_add_up_over_calls(prepare, compilations, rows):
     assert_same(embedding.state_dict() | optimizer.state_dict(), trained(table(rows), sines, batches=[batches] * 2))
 
 
+def test_a_step_on_every_so_many_calls_settles_on_a_few_versions(compilations):
+    def run(prepare):
+        embedding = table(30_000, sparse=False)
+        optimizer = optim.SGD(embedding.parameters(), 0.1)
+
+        @prepare
+        def accumulate(indices, is_last):
+            sines(embedding, indices).backward()
+            tl.cond(is_last, lambda: (optimizer.step(), optimizer.zero_grad()), lambda: (None, None))
+
+        counts = []
+        for _ in range(4):
+            for number in range(20):
+                accumulate(BATCHES[number % 4], np.array(number == 19))
+            counts.append(len(compilations))
+        assert counts[-2] == counts[-1]
+        return embedding.state_dict()
+
+    assert_same(run(tl.jit), run(lambda function: function))
+
+
 def accumulating_in_scan(backward, step, batches):
     tl.scan(lambda _, indices: (None, backward(indices)), None, batches)
     step()
 
 
 def stepping_in_scan(backward, step, batches):
-    tl.scan(lambda _, indices: (backward(indices), step())[::-1] and (None, None), None, batches)
+    tl.scan(lambda _, indices: (backward(indices), step()), None, batches)
 
 
 def in_either_branch(backward, step, batches):
@@ -253,14 +275,12 @@ def test_a_gradient_that_is_set_to_zero_uses_no_row(prepare):
 def test_what_was_read_or_recorded_stays_as_it_was():
     embedding = table()
     trained(embedding, sines)
-    view, vector, before = (
-        embedding.weight[:4, :2],
-        embedding(tl.Tensor(np.arange(4)).sum() - 3),
-        embedding.weight.numpy(),
-    )
+    vector, before = embedding(tl.Tensor(np.arange(3)).sum()), embedding.weight.numpy()
+    trained(embedding, sines)
+    assert_array_equal(vector.numpy(), before[3])
+    view, before = embedding.weight[:4, :2], embedding.weight.numpy()
     trained(embedding, sines)
     assert_array_equal(view.numpy(), before[:4, :2])
-    assert_array_equal(vector.numpy(), before[3])
 
 
 def test_a_bad_index_changes_nothing(prepare):
@@ -302,7 +322,7 @@ def test_skipping_rows_unasked_gives_the_dense_result(prepare, kind, options):
 
 
 @pytest.mark.parametrize(("kind", "sparse"), [(optim.SGD, False), (optim.AdaGrad, False), (optim.Adam, True)])
-def test_a_step_takes_no_memory_for_the_table(prepare, kind, sparse):
+def test_a_step_has_no_array_or_loop_as_large_as_the_table(prepare, kind, sparse):
     embedding = table(20_000, 32, sparse=sparse)
     optimizer = kind(embedding.parameters())
 
@@ -312,13 +332,11 @@ def test_a_step_takes_no_memory_for_the_table(prepare, kind, sparse):
         optimizer.step()
 
     step = prepare(step)
-    tracemalloc.start()
     step(BATCHES[0])
-    held = tracemalloc.get_traced_memory()[0]
-    tracemalloc.reset_peak()
+    tracemalloc.start()
     step(BATCHES[1])
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak - held < 1_000_000
+    assert peak < 500_000
     if hasattr(step, "plan"):
-        assert "20000" not in step.plan(BATCHES[0]) and "640000" not in step.plan(BATCHES[0])
+        assert not re.search(r"kernel.* < \d{4}", step.stages(BATCHES[0])["plan_memory"])

@@ -13,8 +13,10 @@ from tinygrad_lite.ops.primitive import Operand, Shape, Value
 from tinygrad_lite.ops.rows import NO_ROW, Rows, as_masked, padded, total
 from tinygrad_lite.state import Cell, Maybe, active_tracer, read, tracing, write
 
-# A compiled function is specialised to the number of entries that it finds, so an accumulated list has one of these.
-_CAPACITIES = [8**power for power in range(20)]
+# A compiled function is specialised to the length of the list that it finds, so lists are padded to one of these.
+_LENGTHS = [4**power for power in range(30)]
+# One that finds more lengths could cycle through more versions than it keeps, and is better off with a whole array.
+_MOST_LENGTHS = 3
 
 
 class GradientCell(Cell):
@@ -121,17 +123,20 @@ class RowGradient:
 
     def __init__(self, shape: Shape) -> None:
         self.shape, self.is_sparse = shape, False
-        self._grows_in_loop = False
+        self._grows_in_loop, self._settled_length = False, 0
+        self._traced_lengths: set[int] = set()  # Those of the settled lists that traces have found.
         with tracing(None):
             self.cells = [_SettlingCell(self) for _ in range(6)]
         self._listed, self._appended, self._masked = map(_Part, self.cells[::2], self.cells[1::2])
 
     def read(self) -> Maybe | None:
         """The `Rows`, and whether they are present."""
-        tracer = active_tracer.get()
-        if tracer is not None and not tracer.is_in_region and self._listed.read() is None:
-            # A gradient that outlives its step is then overwritten in place by the next.
-            self._listed.take_from(self._appended)
+        if (tracer := active_tracer.get()) is not None:
+            if (listed := self._listed.read()) is not None:
+                self._traced_lengths |= {len(listed.value.indices)} & {self._settled_length}
+            elif not tracer.is_in_region:
+                # A gradient that outlives its step is then overwritten in place by the next.
+                self._listed.take_from(self._appended)
         terms = [rows for part in (self._listed, self._appended, self._masked) if (rows := part.read())]
         return _sum(terms) if terms else None
 
@@ -152,7 +157,8 @@ class RowGradient:
         is_in_region = tracer is not None and tracer.is_in_region
         # A scan whose list grows is unrolled. Only a sparse table is worth that.
         self._grows_in_loop |= is_in_region and not self.is_sparse and self.read() is not None
-        if rows.is_masked or self._grows_in_loop or (tracer is not None and tracer.is_in_dynamic_region):
+        needs_one_shape = self._grows_in_loop or self._varies_too_much or (tracer and tracer.is_in_dynamic_region)
+        if rows.is_masked or needs_one_shape:
             return self._masked
         if any(isinstance(each, Operand) for each in rows) and not is_in_region:
             return self._appended
@@ -161,17 +167,20 @@ class RowGradient:
 
     def settle(self) -> None:
         """Move what a compiled call has appended to the list."""
-        if (appended := self._appended.pop()) is None:
+        if (rows := self._appended.pop()) is None:
             return
-        if (earlier := self._listed.pop()) is None:
-            self._listed.put(appended)
-            return
-        rows = total([Rows(*[each[earlier.indices != NO_ROW] for each in earlier]), appended])
-        if len(rows.indices) <= self.shape[0]:
-            self._listed.put(padded(rows, next(n for n in _CAPACITIES if n >= len(rows.indices))))
+        if (earlier := self._listed.pop()) is not None:
+            rows = total([Rows(*[each[earlier.indices != NO_ROW] for each in earlier]), rows])
+        self._settled_length = length = next(each for each in _LENGTHS if each >= len(rows.indices))
+        if len(rows.indices) <= self.shape[0] and not self._varies_too_much:
+            self._listed.put(rows if length == len(rows.indices) else padded(rows, length))
         else:
             masked = self._masked.pop()
             self._masked.put(as_masked(rows, self.shape) if masked is None else rows.added_to(masked))
+
+    @property
+    def _varies_too_much(self) -> bool:
+        return len(self._traced_lengths) > _MOST_LENGTHS and not self.is_sparse
 
 
 class _Part:

@@ -11,7 +11,6 @@ from tinygrad_lite.autograd.graph import UNRECORDED
 from tinygrad_lite.autograd.tensor import Logits, wrap
 from tinygrad_lite.compiler.cores import shard_count
 from tinygrad_lite.compiler.ir.buffers import Packing, Slot
-from tinygrad_lite.compiler.passes.memory import ALIGNMENT, allocate
 from tinygrad_lite.compiler.pipeline import stage_texts
 from tinygrad_lite.compiler.runtime.executor import Array, Executor
 from tinygrad_lite.compiler.runtime.prepacked import Prepacked, prepacked
@@ -24,6 +23,7 @@ from tinygrad_lite.errors import RangeError
 from tinygrad_lite.jit.arguments import Call, recognizer
 from tinygrad_lite.jit.guard import Guard
 from tinygrad_lite.jit.trace import Result, Trace
+from tinygrad_lite.ops.aligned import ALIGNMENT, allocate
 from tinygrad_lite.ops.primitive import Value
 from tinygrad_lite.state import Cell, is_private, peek, read, revision, store
 

@@ -10,8 +10,7 @@ from tinygrad_lite.compiler.ir.extents import Sizes, hint
 from tinygrad_lite.compiler.ir.steps import MemoryPlan, Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
 from tinygrad_lite.compiler.tuning import TUNING
-from tinygrad_lite.ops.aligned import ALIGNMENT as ALIGNMENT
-from tinygrad_lite.ops.aligned import allocate as allocate
+from tinygrad_lite.ops.aligned import ALIGNMENT
 
 PAGE = 4096
 

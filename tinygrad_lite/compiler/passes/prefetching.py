@@ -12,8 +12,8 @@ from tinygrad_lite.compiler.ir.kernels import UNIT, WRITES, Axis, Kernel, access
 from tinygrad_lite.compiler.ir.layouts import memory_order
 from tinygrad_lite.compiler.ir.steps import Step
 from tinygrad_lite.compiler.ir.tiled import Lookahead, Tiled
-from tinygrad_lite.compiler.passes.memory import ALIGNMENT
 from tinygrad_lite.compiler.tuning import TUNING
+from tinygrad_lite.ops.aligned import ALIGNMENT
 
 
 def extract_prefetches(steps: Sequence[Step]) -> tuple[list[Step], list[Tiled]]:

@@ -4,7 +4,7 @@ import weakref
 from dataclasses import dataclass
 
 from tinygrad_lite.compiler.ir.buffers import Array, Packing
-from tinygrad_lite.compiler.passes.memory import allocate
+from tinygrad_lite.ops.aligned import allocate
 
 
 @dataclass(eq=False)

@@ -7,16 +7,16 @@ import numpy as np
 
 from tinygrad_lite.compiler.ir.steps import Parallel, Region, Step, walk
 from tinygrad_lite.compiler.ir.tiled import Tiled
-from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.runtime.executor import Executor
 from tinygrad_lite.compiler.tuning import TUNING
+from tinygrad_lite.ops.aligned import allocate
 
 
 def timed_plan(run: Executor) -> str:
     """The steps of a run's program, one a line. They are timed on copies of its arrays."""
     program, trial = run.program, Executor(run.program, is_timed=True)
     for number, slot in enumerate(program.slots):
-        trial.bind(number, memory.allocate(*slot))
+        trial.bind(number, allocate(*slot))
     for bound in run.bound.keys() - program.packings:
         trial.bound[bound][...] = run.bound[bound]
     for packing in program.packings:
