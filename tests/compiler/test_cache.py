@@ -18,6 +18,8 @@ from tests.compiler import stress
 from tinygrad_lite.compiler import pipeline
 from tinygrad_lite.compiler.codegen import cache, native
 from tinygrad_lite.compiler.ir import target
+from tinygrad_lite.compiler.runtime import plans
+from tinygrad_lite.ops.primitive import Primitive
 
 X = np.arange(12.0).reshape(3, 4)
 has_permissions = pytest.mark.skipif(os.name != "posix", reason="Windows has no permission bits.")
@@ -59,10 +61,11 @@ def entry(name, size=1):
     return cache.Entry([cache.key_of(name)], bytes(size))
 
 
-def test_a_second_process_gives_llvm_nothing_and_computes_the_same_bits(folder):
+def test_a_second_process_needs_neither_passes_nor_llvm_and_computes_the_same_bits(folder):
     script = """import sys, llvmlite.binding, numpy as np, tinygrad_lite as tl
 if sys.argv[1] == "warm":
-    del llvmlite.binding.TargetMachine.emit_object
+    from tinygrad_lite.compiler import pipeline
+    del llvmlite.binding.TargetMachine.emit_object, pipeline.lower
 print(tl.jit(lambda x: np.arctan(x @ x.T))(np.arange(6.0).reshape(2, 3)).tolist())"""
     root = Path(tl.__file__).parents[1]
     cold, warm = (subprocess.check_output([sys.executable, "-c", script, each], cwd=root) for each in ("cold", "warm"))
@@ -190,3 +193,34 @@ def test_concurrent_writers_and_evictions_leave_only_whole_entries(folder, monke
     assert loaded
     assert all(each in entries for each in loaded)
     assert {path.suffix for path in folder.iterdir()} == {".code"}
+
+
+@pytest.fixture
+def planned_anew(compiled_anew, monkeypatch):
+    """Checks a function with no program in memory, and returns whether the passes ran."""
+    runs, original = [], pipeline.run_passes
+    monkeypatch.setattr(pipeline, "observers", [])
+    monkeypatch.setattr(pipeline, "run_passes", lambda *given: runs.append(1) or original(*given))
+
+    def run(function):
+        runs.clear()
+        compiled_anew(function)
+        return bool(runs)
+
+    return run
+
+
+def test_a_plan_is_kept_until_the_graph_the_tuning_or_the_library_changes(planned_anew, monkeypatch):
+    assert [planned_anew(each) for each in (sums, sums, sums_and_maxima, sums)] == [True, False, True, False]
+    stress.tune(monkeypatch, longest_sum=64)
+    assert [planned_anew(sums) for _ in range(2)] == [True, False]
+    assert any(stamp.startswith(pipeline.__file__) for stamp in plans._SOURCES)
+    monkeypatch.setattr(plans, "_SOURCES", plans._SOURCES[1:])
+    assert planned_anew(sums)
+
+
+def test_a_kept_plan_calls_the_primitives_of_the_new_graph(planned_anew):
+    def scaling(factor):
+        return Primitive("negative", lambda x: factor * x, listed=False)
+
+    assert [planned_anew(each) for each in (np.negative, scaling(2), scaling(3))] == [True, True, False]

@@ -1,5 +1,6 @@
 """The passes, in order: from a graph to a program of machine code."""
 
+import functools
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -22,6 +23,7 @@ from tinygrad_lite.compiler.passes.fusion import fuse
 from tinygrad_lite.compiler.passes.in_place import update_in_place
 from tinygrad_lite.compiler.passes.prepacking import prepack
 from tinygrad_lite.compiler.passes.scheduling import tile_all
+from tinygrad_lite.compiler.runtime import plans
 from tinygrad_lite.compiler.runtime.program import Program
 from tinygrad_lite.compiler.trace.polymorphism import Instance
 from tinygrad_lite.compiler.tuning import TUNING
@@ -29,7 +31,7 @@ from tinygrad_lite.compiler.tuning import TUNING
 # It is shown the name of each pass, and the IR after it.
 type Observer = Callable[[str, Stage], None]
 
-# These see every program that is compiled. The tests add the verifier.
+# These see every program that is compiled, whose plan is then never taken from the disk. Tests add the verifier.
 observers: list[Observer] = []
 _programs: OrderedDict[Hashable, Program] = OrderedDict()
 
@@ -69,7 +71,9 @@ def compile_graph(graph: Graph, streamed: int = 0) -> Program:
     key = graph.signature, target.host(), streamed
     with native.lock:
         if key not in _programs:
-            _programs[key] = generate_code(*run_passes(graph, target.host(), streamed), target.host())
+            make = functools.partial(run_passes, graph, target.host(), streamed)
+            plan = make() if observers else plans.cached(graph, (target.host(), streamed), make)
+            _programs[key] = generate_code(*plan, target.host())
             if len(_programs) > TUNING.cached_programs:
                 _programs.popitem(last=False)
         _programs.move_to_end(key)

@@ -1,4 +1,4 @@
-"""The cache of object code on disk.
+"""The cache on disk, of object code and of plans.
 
 A key is a hash of everything that a function's machine code depends on, so no entry can go stale. LLVM is quicker on
 one module than on many, so an entry holds all the functions that were compiled together, and has a hard link for the
@@ -23,10 +23,10 @@ _DISK_BLOCK_BYTES = 4096
 
 
 class Entry(NamedTuple):
-    """An object file, which defines a symbol for each of `keys`."""
+    """An object file, which defines a symbol for each of `keys`, or the plan for one key."""
 
     keys: list[str]
-    code: bytes
+    contents: bytes
 
 
 def key_of(*ingredients: str) -> str:
@@ -37,7 +37,7 @@ def key_of(*ingredients: str) -> str:
 def load(keys: Iterable[str]) -> list[Entry]:
     """Entries for as many of the keys as have one."""
     entries, found = list[Entry](), set[str]()
-    if (folder := _private_folder()) is not None:
+    if (folder := private_folder()) is not None:
         for key in keys:
             if key not in found and (entry := _read(folder / f"{key}.code")) and key in entry.keys:
                 entries.append(entry)
@@ -47,9 +47,9 @@ def load(keys: Iterable[str]) -> list[Entry]:
 
 def store(entry: Entry) -> None:
     """Keep an entry for later processes, if that is possible. Readers see all of it or none."""
-    if (folder := _private_folder()) is None:
+    if (folder := private_folder()) is None:
         return
-    contents = " ".join(entry.keys).encode() + b"\n" + entry.code
+    contents = " ".join(entry.keys).encode() + b"\n" + entry.contents
     checksum = hashlib.sha256(contents).digest()
     with contextlib.suppress(OSError):
         first, *others = (folder / f"{key}.code" for key in entry.keys)
@@ -63,7 +63,7 @@ def store(entry: Entry) -> None:
             _evict(folder)
 
 
-def _private_folder() -> Path | None:
+def private_folder() -> Path | None:
     """The cache's folder, made if need be. None if the cache is off or others could put code there."""
     try:
         name = os.environ.get("TINYGRAD_LITE_CACHE")

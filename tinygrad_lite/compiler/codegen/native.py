@@ -137,7 +137,7 @@ def _library(sources: Sequence[str], target: Target) -> tuple[Library, list[str]
     cached = {key for entry in entries for key in entry.keys}
     if missing := {key: source for key, source in zip(keys, sources, strict=True) if key not in cached}:
         entries.append(cache.Entry(list(missing), _object_code(_module(missing), target)))
-    library = Library([entry.code for entry in entries], target)
+    library = Library([entry.contents for entry in entries], target)
     # Windows grows a stack a page at a time, so LLVM has each larger frame call the system's probe.
     probes = ["__chkstk"] * ("windows" in target.triple)
     for name in re.findall(r"declare \S+ @(\w+)\(", "".join(sources)) + probes:
