@@ -23,7 +23,7 @@ def _source_stamps(folder: str) -> list[str]:
     """The name, size and time of each source file, so that no plan outlives the code that made it."""
     stamps: list[str] = []
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.endswith(".py"):
+        if entry.name.endswith(".py") and entry.is_file():
             stamps.append(f"{entry.path} {entry.stat().st_size} {entry.stat().st_mtime_ns}")
         elif entry.name != "__pycache__" and entry.is_dir():
             stamps += _source_stamps(entry.path)
