@@ -8,7 +8,7 @@ from numpy.testing import assert_equal
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn, optim
-from tinygrad_lite.errors import DivergenceError
+from tinygrad_lite.errors import CheckpointError, DivergenceError
 
 ROWS = 40_000
 WORDS = np.random.default_rng(0).integers(ROWS, size=(4, 64))
@@ -92,6 +92,14 @@ def test_a_resumed_run_ends_with_the_same_bits(tmp_path):
         tl.seed(0)
         fit(*run, WORDS[0], epochs=epochs, checkpoint=path, resume=run is second or None, compile=True)
     assert_equal(state_of(*second), state_of(*whole))
+
+
+def test_a_sparse_run_does_not_resume_as_a_dense_one(tmp_path):
+    fit(*set_up(), WORDS[0], checkpoint=tmp_path / "run", compile=False)
+    model, optimizer = set_up()
+    model[0].sparse = False
+    with pytest.raises(CheckpointError, match="sparse"):
+        fit(model, optimizer, WORDS[0], epochs=2, checkpoint=tmp_path / "run", resume=True, compile=False)
 
 
 def test_a_frozen_table_is_left_alone():

@@ -67,14 +67,15 @@ class Embedding(Module):
         )
         if self.padding_idx is not None:
             self.weight.assign(self.weight.detach().at[self.padding_idx].set(0))
-        if sparse:
-            self.sparse = True
+        self.sparse = bool(sparse)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         # Optimizers see only the weight, so it carries the setting, even if it is replaced.
-        if name == "sparse" or (name == "weight" and self.sparse):
-            row_gradient(self.weight).is_sparse = bool(self.sparse)
+        if name in ("sparse", "weight") and self.sparse:
+            row_gradient(self.weight).is_sparse = True
+        elif name == "sparse" and is_sparse(self.weight):
+            row_gradient(self.weight).is_sparse = False
 
     def forward(self, indices: Value) -> Tensor:
         indices, count = as_tensor(indices), len(self.weight)
