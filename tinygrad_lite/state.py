@@ -144,6 +144,12 @@ class Cell:
         return Cell, (read(self),)
 
 
+class DataCell(Cell):
+    """A cell whose array is the user's, who may change it between calls. So native code never reads a copy of it."""
+
+    __slots__ = ()
+
+
 def read(cell: Cell) -> Any:
     """The cell's value, which will never change."""
     tracer = active_tracer.is_set() and active_tracer.get()

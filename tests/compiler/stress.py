@@ -18,7 +18,7 @@ from tinygrad_lite.compiler.parallel.costs import shard_counts
 from tinygrad_lite.compiler.passes import memory
 from tinygrad_lite.compiler.runtime.workspace import Workspace
 from tinygrad_lite.compiler.tuning import TUNING
-from tinygrad_lite.jit import executable
+from tinygrad_lite.jit import binding
 
 PAGE = mmap.PAGESIZE
 
@@ -99,5 +99,5 @@ def fence(monkeypatch, at_end):
     monkeypatch.setattr(pipeline, "_programs", type(pipeline._programs)())
     monkeypatch.setattr(memory, "plan", plan)
     monkeypatch.setattr(Workspace, "reserve", reserve)
-    monkeypatch.setattr(executable, "allocate", allocate)
-    monkeypatch.setattr(executable, "ALIGNMENT", 1)  # An array that ends at a page may start anywhere.
+    monkeypatch.setattr(binding, "allocate", allocate)
+    monkeypatch.setattr(binding, "ALIGNMENT", 1)  # An array that ends at a page may start anywhere.

@@ -31,7 +31,7 @@ def test_looking_ahead_stops_at_the_last_batch(monkeypatch, compiled_steps):
     stress.fence(monkeypatch, at_end=True)
     table, total = tl.Tensor(np.arange(40.0).reshape(10, 4)), tl.Tensor(np.zeros((4, 4)))
     step = Repeated(lambda rows: total.assign(total + table[rows].T @ (table[rows] + 1)).sum())
-    stack = stress.executable.allocate((mmap.PAGESIZE // 64, 8), np.dtype(np.int64))
+    stack = stress.binding.allocate((mmap.PAGESIZE // 64, 8), np.dtype(np.int64))
     stack[...] = np.arange(stack.size).reshape(stack.shape) % 10
     step.prepare([stack])
     step.repeat([stack])

@@ -20,7 +20,13 @@ def is_interrupted(call, lines):
     def watch(frame, event, _):
         if event == "line" and next(remaining) == 0:
             raise KeyboardInterrupt
-        return watch if frame.f_code.co_filename.endswith(("executable.py", "run.py", "state.py")) else None
+        return (
+            watch
+            if frame.f_code.co_filename.endswith(
+                ("executable.py", "binding.py", "executor.py", "workspace.py", "state.py")
+            )
+            else None
+        )
 
     sys.settrace(watch)
     try:

@@ -293,3 +293,14 @@ def test_a_callback_may_replace_the_next_batch_of_a_list():
 
     batches = [(X, LABELS)] * 3
     assert fit(seeded_network(), batches, None, callbacks=[Replacing()]) == fit(seeded_network(), batches, None)
+
+
+def test_data_that_a_callback_changes_in_place_is_read_anew():
+    def history(compile):
+        tl.seed(0)
+        x = np.ones(6000 * 200 + 1, np.float32)[1:].reshape(6000, 200)  # Large enough to be gathered, and unaligned.
+        model, triple = nn.Dense(200, 1), lambda epoch, logs: np.multiply(x, 3, out=x) is None
+        options = {"epochs": 2, "batch_size": 600, "callbacks": triple, "verbose": False, "compile": compile}
+        return tl.fit(model, x, np.zeros(6000), loss="mse", optimizer=optim.SGD(model.parameters(), 0), **options)
+
+    assert_allclose(history(True)["loss"], history(False)["loss"], rtol=1e-4)

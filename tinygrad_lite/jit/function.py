@@ -20,11 +20,12 @@ from tinygrad_lite.errors import TapeOverflow, TraceError
 from tinygrad_lite.jit.arguments import Call, describe_call
 from tinygrad_lite.jit.recompilation import Recompilations
 from tinygrad_lite.jit.shapes import ShapeHistory
-from tinygrad_lite.state import Cell, active_tracer
+from tinygrad_lite.state import Cell, DataCell, active_tracer
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.ir.workload import Workload
-    from tinygrad_lite.jit.executable import Executable, SharedMemory
+    from tinygrad_lite.jit.binding import SharedMemory
+    from tinygrad_lite.jit.executable import Executable
     from tinygrad_lite.jit.guard import Guard
     from tinygrad_lite.jit.programs import Programs
     from tinygrad_lite.jit.trace import Trace
@@ -162,7 +163,8 @@ class Compiled[**Parameters, Returned]:
     def _compile(self, call: Call) -> Executable | None:
         # The compiler and llvmlite take longer to load than all the rest, so they wait until they are needed.
         from tinygrad_lite.compiler.trace.recorder import Recorder  # noqa: PLC0415
-        from tinygrad_lite.jit.executable import Executable, SharedMemory  # noqa: PLC0415
+        from tinygrad_lite.jit.binding import SharedMemory  # noqa: PLC0415
+        from tinygrad_lite.jit.executable import Executable  # noqa: PLC0415
         from tinygrad_lite.jit.programs import Programs  # noqa: PLC0415
         from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
         from tinygrad_lite.jit.unrolling import long_loop_advice  # noqa: PLC0415
@@ -246,10 +248,10 @@ class Repeated(Compiled[..., Any]):
         self._prepared = self._opaque = None
         super().forget()
 
-    def release(self, cell: Cell) -> None:
+    def release(self, cell: DataCell) -> None:
         """Let go of the array that a cell held before its latest change."""
         for executable in self._executables():
-            executable.release(cell)
+            executable.state.release(cell)
 
     def reads(self, cell: Cell) -> bool:
         """Whether any version reads a cell."""
@@ -316,4 +318,6 @@ if hasattr(os, "register_at_fork"):
 
 def _overwrites_an_input(executable: Executable, call: Call) -> bool:
     """Whether a Tensor argument is also state that the function changes, so that it cannot be passed by value."""
-    return any(leaf in executable.written and not leaf.requires_grad for leaf in call.leaves if type(leaf) is Tensor)
+    return any(
+        leaf in executable.state.written and not leaf.requires_grad for leaf in call.leaves if type(leaf) is Tensor
+    )

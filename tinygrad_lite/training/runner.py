@@ -122,7 +122,7 @@ class Runner:
     def release_data(self) -> None:
         """Let go of the arrays that the step gathers rows from."""
         for gatherer in self._gatherers.values():
-            store(gatherer.whole, np.empty(0, gatherer.whole.dtype))
+            store(gatherer.whole, np.empty(0, peek(gatherer.whole).dtype))
             for function in self._functions.values():
                 function.release(gatherer.whole)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tinygrad_lite.autograd.tensor import Tensor, as_tensor, wrap
 from tinygrad_lite.ops.foreign import is_masked_array
+from tinygrad_lite.state import DataCell, read
 from tinygrad_lite.training import frames
 
 type Array = NDArray[Any]
@@ -93,10 +94,10 @@ class Gatherer:
     """`Table.take` as a gather op, which compiled code runs on the data in place. Like data may replace `whole`."""
 
     def __init__(self, table: Table) -> None:
-        self.whole, self._dtype = wrap(table.array), table.dtype
+        self.whole, self._dtype = DataCell(table.array), table.dtype
 
     def __call__(self, rows: Any) -> Tensor:
-        return as_tensor(self.whole[rows], self._dtype)
+        return as_tensor(wrap(read(self.whole))[rows], self._dtype)
 
 
 def is_finite(block: Array, precision: type[np.floating]) -> bool:
