@@ -65,6 +65,28 @@ def test_training_on_many_lengths_takes_three_programs(body, sparse, programs):
     assert len(programs) == 3
 
 
+def test_strides_and_pooling_need_no_program_for_each_remainder(programs):
+    layers = nn.Conv1d(1, 2, 5, 2, 2), nn.Conv1d(2, 2, 3, 2, 1), nn.MaxPool1d(2), nn.AvgPool1d(2)
+    model = nn.Sequential(*layers).astype(np.float64)
+    gradient = tl.grad(lambda x: (model(x) ** 2).sum())
+    compiled = tl.jit(gradient)
+    for x in [tl.Tensor(np.sin(np.arange(length))[None, None]) for length in (35, 64, 81, *range(48, 64))]:
+        assert_allclose(compiled(x).numpy(), gradient(x).numpy(), atol=1e-12)
+    assert len(programs) <= 4
+
+
+def test_a_loop_may_stack_the_gradient_of_a_slice_that_is_whole():
+    def step(carry, row):
+        _, pull = tl.vjp(lambda x: x[:4], np.tile(row, 2))
+        return carry, pull(np.concatenate([row, 2 * row, 3 * row])[2:])
+
+    def stacked(x):
+        return tl.scan(step, 0.0, x)[1]
+
+    x = tl.Tensor(np.arange(6.0).reshape(3, 2))
+    assert_allclose(tl.jit(stacked)(x)[0].numpy(), stacked(x)[0].numpy())
+
+
 def test_a_mean_counts_only_real_elements(programs):
     mean = tl.jit(lambda x: x.mean())
     assert [mean(np.arange(1.0, length + 1)) for length in LENGTHS] == [(length + 1) / 2 for length in LENGTHS]

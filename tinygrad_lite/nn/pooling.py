@@ -16,8 +16,14 @@ from tinygrad_lite.ops.convolution import input_extents, output_extents, padded
 from tinygrad_lite.ops.gathers import windows
 from tinygrad_lite.ops.primitive import Shape, Value
 from tinygrad_lite.ops.shapes import along
+from tinygrad_lite.state import active_tracer
 
 type PaddingPairs = list[tuple[int, int]]
+
+
+def _fitted(x: Value, pads: PaddingPairs) -> Any:
+    """A trace crops even sizes too, by nothing, so that one polymorphic program serves both them and odd ones."""
+    return padded(x, pads, always_slices=active_tracer.get() is not None)
 
 
 class _Pool(Module):
@@ -77,7 +83,7 @@ class _MaxPool(_Pool):
         x = as_floating(as_tensor(x))
         pads = self._padding_pairs(x.shape)
         inside = padded(np.ones(x.shape[-self.rank :], bool), pads)
-        x = padded(x, pads)
+        x = _fitted(x, pads)
         return self._windows(x if inside.all() else select(inside, x, -np.inf)).max(axis=self.axes)
 
 
@@ -115,7 +121,7 @@ class _AvgPool(_Pool):
         border = self.padding if self.count_include_pad else (0,) * self.rank
         counted = np.ones(np.add(x.shape[-self.rank :], np.multiply(border, 2)), x.dtype)
         counted = padded(counted, [(before - n, after - n) for (before, after), n in zip(pads, border, strict=True)])
-        return self._windows(padded(x, pads)).sum(axis=self.axes) / self._windows(counted).sum(axis=self.axes)
+        return self._windows(_fitted(x, pads)).sum(axis=self.axes) / self._windows(counted).sum(axis=self.axes)
 
 
 class AvgPool1d(_AvgPool):

@@ -34,11 +34,11 @@ def input_extents(count: Shape, taps: Shape, stride: Shape, dilation: Shape) -> 
     return tuple([(times - 1) * step + (length - 1) * gap + 1 for times, length, step, gap in axes])
 
 
-def padded(x: Value, padding: Padding) -> Value:
-    """`x` with zeros around its last axes."""
+def padded(x: Value, padding: Padding, always_slices: bool = False) -> Value:
+    """`x` with zeros around its last axes. With `always_slices` it is sliced even if there is nothing to crop."""
     space = x.shape[x.ndim - len(padding) :]
     pairs = list(zip(space, padding, strict=True))
-    if any(min(pair) < 0 for pair in padding):
+    if always_slices or any(min(pair) < 0 for pair in padding):
         x = x[..., *[slice(max(-before, 0), max(extent + min(after, 0), 0)) for extent, (before, after) in pairs]]
     shape = x.shape[: -len(padding)] + tuple([before + extent + after for extent, (before, after) in pairs])
     if shape == x.shape:

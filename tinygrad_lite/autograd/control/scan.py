@@ -52,7 +52,7 @@ def scan(
     ys: list[Any] = []
     for done in range(length):
         if done < min(_MOST_PEELED, length - 1) and active_tracer.get() is not None:
-            rest = _rows(xs, slice(length - done) if reverse else slice(done, None))
+            rest = _rows(xs, slice(-done or None) if reverse else slice(done or None, None))
             if (looped := _traced(step, carry, rest, Trips("scan", length - done, reverse))) is not None:
                 parts = [_joined(np.stack, ys, reverse), looped[1]] if ys else [looped[1]]
                 return looped[0], _joined(np.concatenate, parts, reverse)

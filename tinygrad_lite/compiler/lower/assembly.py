@@ -26,12 +26,12 @@ def lower_concatenate(builder: StepBuilder, node: Node, *arrays: Node, axis: int
 
 
 def lower_slice_scatter(builder: StepBuilder, node: Node, *values: Node, keys: Sequence[Key], shape: Shape) -> Access:
-    """Zeros, and then one copy for each value. Values that overlap are added up."""
+    """Zeros, and then one copy for each value. Values that overlap are added up. A whole one needs no copy."""
+    slices = [resolved(key, shape) for key in keys]
+    if slices == [tuple([Range(0, 1, extent) for extent in shape])] and values[0].shape == shape:
+        return builder.place(values[0])
     result = dense_like(shape, node.dtype, [builder.place(values[0]).strides])
-    is_disjoint, total = (
-        _are_disjoint([resolved(key, shape) for key in keys], shape),
-        sum(value.size for value in values),
-    )
+    is_disjoint, total = _are_disjoint(slices, shape), sum(value.size for value in values)
     # A margin of zeros, as around an image, is written once for all runs.
     result.buffer.has_disjoint_writes = is_disjoint and 8 * total >= node.size
     result.buffer.is_zeroed = result.buffer.has_disjoint_writes and total != node.size

@@ -199,7 +199,8 @@ class _ScanLowering(_RegionLowering[ir.Scan]):
         stack = _new_stack(node, source, self._region.length)
         # Later readers use the row, so that the value is stored only once.
         self._lowering.places[node] = current = self._row(stack)
-        if node.primitive not in (slice_scatter, concatenate_p) or not source.buffer.has_disjoint_writes:
+        is_assembled = node.primitive in (slice_scatter, concatenate_p) and source.buffer.has_disjoint_writes
+        if not is_assembled or source == self._lowering.place(node.operands[0]):  # One piece may be the whole.
             self._lowering.run(copy(node.shape, source, current))
             return stack
 

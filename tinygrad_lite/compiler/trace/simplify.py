@@ -121,11 +121,12 @@ def _broadcast(x: Symbolic, shape: Shape) -> Value:
 
 
 def _slice(x: Symbolic, key: tuple[Any, ...]) -> Value:
-    return x if _has_unit_steps(key) and shape_only(x.shape)[key].shape == x.shape else None
+    return x if _selects_all(key) else None
 
 
-def _has_unit_steps(key: tuple[Any, ...]) -> bool:
-    return all(entry is ... or (type(entry) is slice and entry.step in (None, 1)) for entry in key)
+def _selects_all(key: tuple[Any, ...]) -> bool:
+    """At any shape. A slice that merely happens to be whole stays, so that the graphs for other shapes are alike."""
+    return all(entry in (..., slice(None)) for entry in key)
 
 
 def _prod(x: Symbolic) -> Value:
@@ -134,7 +135,7 @@ def _prod(x: Symbolic) -> Value:
 
 
 def _slice_scatter(*values: Symbolic, keys: Sequence[tuple[Any, ...]], shape: Shape) -> Value:
-    return values[0] if len(values) == 1 and values[0].shape == shape and _has_unit_steps(keys[0]) else None
+    return values[0] if len(values) == 1 and values[0].shape == shape and _selects_all(keys[0]) else None
 
 
 def stacked(value: Symbolic, length: int, *index: Node) -> Value:
