@@ -188,6 +188,18 @@ def test_memory_follows_the_largest_shape():
     assert held_bytes(lambda: run(range(391, 401))) < 1.25 * held_bytes(lambda: run(range(398, 401)))
 
 
+def test_the_constants_of_many_shapes_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(function, "_CONSTANT_BYTES", 1 << 20)
+
+    def run(lengths):
+        total = tl.jit(lambda x: (x * np.tri(len(x))).sum())
+        assert [total(np.ones(n)) for n in lengths] == [n * (n + 1) / 2 for n in lengths]
+        return total
+
+    run(range(300, 303))
+    assert held_bytes(lambda: run([*range(300, 330), 300])) < 1.5 * held_bytes(lambda: run(range(320, 330)))
+
+
 def test_a_position_as_a_python_integer_gets_one_warning():
     cache, look = tl.Tensor(np.arange(30.0)), tl.jit(lambda position: cache[position])
     with pytest.warns(RuntimeWarning, match=r"Python integer.*np\.int64") as caught:

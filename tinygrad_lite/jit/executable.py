@@ -53,6 +53,7 @@ class Executable:
         self._only_node: Any = _NODES.get(trace.results[0].kind, _UNMADE) if is_usual else _UNMADE
         for slot, constant in trace.constants.items():
             self._run.bind(slot, copy_for(slots[slot], constant) if slots[slot].shape else constant)
+        self.constant_bytes = sum(each.nbytes for each in trace.constants.values())
         trace.constants = {}  # They would be held twice.
         self._may_overflow = has_tape(trace.graph)
         self.state = StateBinding(trace, guard, self._run, memory)

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 # How many kinds of call are remembered, and how many states of the Python values within reach for each.
 KEPT_CALLS, KEPT_STATES = 256, 4
+# Each version has its own constants, such as a causal mask. Beyond so many bytes of them, only a few kinds are kept.
+_CONSTANT_BYTES, _FEWEST_CALLS = 128 * 1024 * 1024, 8
 # The number of arguments of the latest call, the function that recognises its like, and the one that then runs.
 _NOTHING_YET: tuple[int, Callable[..., Any], Callable[..., Any]] = -1, bool, bool
 _OURS = (os.path.dirname(__file__),)
@@ -194,11 +196,19 @@ class Compiled[**Parameters, Returned]:
         if len(self._versions) > KEPT_CALLS:
             del self._versions[oldest := next(iter(self._versions))]
             self._recompilations.note_dropped(oldest)
+        while len(self._versions) > _FEWEST_CALLS and self._constant_bytes() > _CONSTANT_BYTES:
+            del self._versions[next(iter(self._versions))]
         if not earlier and (advice := self._recompilations.advice(call, KEPT_CALLS)):
             warnings.warn(advice, RuntimeWarning, skip_file_prefixes=_OURS)
         # One change may be a cache that has filled, after which the next trace will last.
         if not executable.is_reusable and not self._complaint and (earlier != reusable or not guard.change):
             self._complain(guard)
+
+    def _executables(self) -> Iterator[Executable]:
+        return itertools.chain.from_iterable(self._versions.values())
+
+    def _constant_bytes(self) -> int:
+        return sum(each.constant_bytes for each in self._executables())
 
     def _complain(self, guard: Guard) -> None:
         self._complaint = _complaint(guard)
@@ -272,9 +282,6 @@ class Repeated(Compiled[..., Any]):
     def is_parallel(self) -> bool:
         """Whether any version divides a call among threads."""
         return any(each.program.is_parallel for each in self._executables())
-
-    def _executables(self) -> Iterator[Executable]:
-        return itertools.chain.from_iterable(self._versions.values())
 
 
 def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> Workload:
