@@ -111,6 +111,12 @@ def test_python_may_do_anything_with_an_extent(special):
         np.testing.assert_array_equal(compiled(x), special(x))
 
 
+def test_a_rare_kind_of_graph_gets_a_polymorphic_program_too(programs):
+    compiled = tl.jit(lambda x: (x + x if len(x) % 4 else -x).sum())
+    assert [compiled(np.ones(n)) for n in range(21, 60)] == [2 * n if n % 4 else -n for n in range(21, 60)]
+    assert len(programs) == 5
+
+
 def test_two_axes_may_vary_together_and_then_apart(programs):
     product = tl.jit(lambda a, b: a @ b.T)
     for rows, columns in [(5, 5), (6, 6), (7, 7), (9, 9), (9, 5), (4, 11), (13, 6), (8, 8)]:

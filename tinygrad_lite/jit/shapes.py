@@ -46,7 +46,9 @@ class ShapeHistory:
             return []
         # The nearest is the likeliest to give a like graph, and the code is tuned for the largest.
         nearest = min(similar, key=lambda each: abs(_elements(each) - _elements(shapes)))
-        chosen = list(dict.fromkeys([nearest, max(similar, key=_elements), min(similar, key=_elements)]))
+        # If the graphs are of a few kinds, as for multiples of 4 and the rest, its kind is among those left out so far.
+        left_out = [each[0] for each in self.samples if len(each) == 1 and each[0] in similar][-REGULAR_SHAPES:]
+        chosen = list(dict.fromkeys([nearest, max(similar, key=_elements), min(similar, key=_elements), *left_out]))
         for each in similar:
             if _distinct_axes([shapes, *chosen, each]) > _distinct_axes([shapes, *chosen]):
                 chosen.append(each)
