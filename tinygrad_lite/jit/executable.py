@@ -70,7 +70,7 @@ class Executable:
             is_bound = "({}.revision is {}.latest or {}.bind())", self.state, revision, self.state
             is_sharded_alike = "{}() == {}", shard_count, self._shards
             self._recognizer = recognizer(
-                call, [*self.guard.conditions, is_sharded_alike, is_bound], self.state.written
+                call, [("{}()", self.guard.holds), is_sharded_alike, is_bound], self.state.written
             )
         return self._recognizer  # type: ignore[no-any-return]
 

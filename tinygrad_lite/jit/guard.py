@@ -68,6 +68,17 @@ class Guard:
         """Whether everything is as it was."""
         return conjunction(self.conditions)
 
+    def share(self, other: Guard) -> None:
+        """Take over another guard's watches if they are the same, since they hold copies of arrays and containers."""
+        sources = [[condition[0] for condition in guard.conditions] for guard in (self, other)]
+        if (
+            not self.change
+            and self._watches.keys() == other._watches.keys()
+            and sources[0] == sources[1]
+            and other.holds()
+        ):
+            self._watches, self.holds = other._watches, other.holds
+
     def close(self) -> None:
         """End the trace, and record in `change` a value that it has changed, if any."""
         if not self.holds():

@@ -5,13 +5,14 @@ import functools
 import itertools
 import math
 import zlib
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_lite import trees
-from tinygrad_lite.jit.shapes import REGULAR_SHAPES
+from tinygrad_lite.jit.shapes import REGULAR_SHAPES, Shapes
 from tinygrad_lite.random import stream
 from tinygrad_lite.training.frames import Columns, check_column_order, check_columns, check_indexes
 from tinygrad_lite.training.labels import ClassWeights
@@ -202,17 +203,17 @@ class BatchSource:
         self._expected: Columns | None = None
 
     @functools.cached_property
-    def is_regular(self) -> bool | None:
-        """Whether the batches have no more shapes than those of arrays. None if only reading them would tell."""
+    def shapes(self) -> Counter[Shapes] | None:
+        """How many batches have each shape. None if only reading them would tell."""
         if not isinstance(self.batches, (list, tuple)):
             return None
-        shapes = set()
-        for batch in self.batches:
-            leaves, _ = trees.flatten(tuple(batch) if _is_list(batch) else batch, _is_list)
-            shapes.add(tuple([getattr(leaf, "shape", None) for leaf in leaves]))
-            if len(shapes) > REGULAR_SHAPES:
-                return False
-        return True
+        batches = [trees.flatten(tuple(each) if _is_list(each) else each, _is_list)[0] for each in self.batches]
+        return Counter([tuple([tuple(getattr(leaf, "shape", ())) for leaf in leaves]) for leaves in batches])
+
+    @property
+    def is_regular(self) -> bool | None:
+        """Whether the batches have no more shapes than those of arrays, if that is known."""
+        return None if self.shapes is None else len(self.shapes) <= REGULAR_SHAPES
 
     def count_batches(self, batch_size: int) -> int | None:
         return len(self.batches) if isinstance(self.batches, Sized) else None

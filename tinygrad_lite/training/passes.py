@@ -47,6 +47,7 @@ class InferencePass:
         With `avoids_blas`, even a few rows are compiled: after an eager matmul the BLAS threads spin for a tenth
         of a second, on the cores that ours need next.
         """
+        self.runner.expect(data)
         start = 0
         for chunk, is_regular, expected, overlapping in self._chunks(data, overlap, avoids_blas):
             start -= overlapping

@@ -14,10 +14,10 @@ from tinygrad_lite.autograd.tensor import as_tensor
 from tinygrad_lite.jit.function import Repeated, workload_of
 from tinygrad_lite.jit.shapes import ShapeHistory, Shapes
 from tinygrad_lite.state import Cell, active_tracer, peek, store
-from tinygrad_lite.training.data import Chunk
+from tinygrad_lite.training.data import BatchSource, Chunk, Data
 from tinygrad_lite.training.strategy import Strategy
 from tinygrad_lite.training.tables import Gatherer
-from tinygrad_lite.training.tiering import Demand, Tiering
+from tinygrad_lite.training.tiering import Demand, Tiering, Work, work_of
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.ir.workload import Workload
@@ -48,7 +48,7 @@ class Runner:
         self._functions: dict[tuple[Any, ...], Repeated] = {}
         self._gatherers: dict[int, Gatherer] = {}
         self._latest: tuple[object, Repeated | None] = None, None  # The last native chunk's layout, and its function.
-        self._batches_per_call = 1
+        self._upcoming, self._batches_per_call = Work(), 1
 
     def run(self, chunk: Chunk, is_regular: bool | None = False, expected: int = 0) -> Iterator[tuple[Chunk, Any]]:
         """Parts of the chunk in turn, each with the step's results stacked over its batches.
@@ -75,6 +75,13 @@ class Runner:
             self._tune_batches_per_call(leaves, time.perf_counter() - start)
             yield chunk.slice_batches(done, done + len(leaves[0])), results
             done += len(leaves[0])
+
+    def expect(self, data: Data) -> None:
+        """Look ahead at the data of the next pass, if it is a list of batches of many shapes."""
+        shapes = data.shapes if isinstance(data, BatchSource) and data.is_regular is False else None
+        self._upcoming = work_of(shapes) if shapes else Work()
+        for each in shapes or ():
+            self._history.note(each)
 
     def workload(self, chunk: Chunk) -> Workload | None:
         """How large the step is for such batches, or None if it cannot be traced."""
@@ -129,7 +136,7 @@ class Runner:
     def _is_time_to_compile(self, chunk: Chunk, is_regular: bool | None, expected: int) -> bool:
         if (shape := _as_text(_shapes_of(chunk))) in (tiering := self.tiering).compiled:
             return True
-        demand = Demand(shape, chunk.elements, chunk.batches, chunk.batches + expected)
+        demand = Demand(shape, chunk.elements, chunk.batches, chunk.batches + expected, self._upcoming)
         is_regular = shape in tiering.eager_batches if is_regular is None else is_regular
         self._history.note(_shapes_of(chunk))
         is_free = is_regular and tiering.is_among_first(shape)

@@ -4,32 +4,51 @@ Eager and compiled steps round differently, so the choice rests on counts and es
 disk cache. A checkpoint keeps the counts.
 """
 
+import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from tinygrad_lite.jit.function import KEPT_CALLS
-from tinygrad_lite.jit.shapes import REGULAR_SHAPES, ShapeHistory
+from tinygrad_lite.jit.shapes import REGULAR_SHAPES, ShapeHistory, Shapes
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.ir.workload import Workload
 
 # In seconds, on a typical core. Only their ratios matter.
-_EAGER_NODE, _EAGER_BYTE, _NATIVE_CALL = 4e-6, 2.5e-10, 5e-5
-_TRACED_NODE, _COMPILED_NODE, _COMPILER_START = 2.5e-5, 4e-4, 0.05
+_EAGER_NODE, _EAGER_BYTE, _EAGER_STATE_BYTE, _NATIVE_CALL = 2e-6, 1.3e-10, 3e-10, 2e-5
+_TRACED_NODE, _COMPILED_NODE, _COMPILER_START = 4e-5, 6e-4, 0.05
 # Among compiled steps an eager one loses this much more: state is copied, and BLAS's threads spin on our cores.
 _AMONG_COMPILED = 3
 # An estimate takes a trace, so it waits until the eager work so far is guessed to be this long.
 _WORTH_ESTIMATING, _GUESS_PER_ELEMENT = 0.02, 1e-7
 
 
+class Work(NamedTuple):
+    """Some `batches` of so many `shapes`, with their `elements` in all."""
+
+    shapes: int = 0
+    batches: int = 0
+    elements: int = 0
+
+
+def work_of(counts: Counter[Shapes]) -> Work:
+    """That of so many batches of each shape."""
+    return Work(len(counts), counts.total(), sum(n * sum(map(math.prod, shapes)) for shapes, n in counts.items()))
+
+
 class Demand(NamedTuple):
-    """A number of `batches` of one `shape`, each with so many `elements`, among `expected` that are known to come."""
+    """A number of `batches` of one `shape`, each with so many `elements`, among `expected` that are known to come.
+
+    They are part of a `whole_pass` over the data, if that is known.
+    """
 
     shape: str
     elements: int
     batches: int
     expected: int
+    whole_pass: Work
 
 
 @dataclass
@@ -60,23 +79,24 @@ class Tiering:
         The shape's own batches must pay for its trace. All batches together pay for the programs in the `history`, and
         for one more unless a polymorphic one is likely to serve.
         """
-        batches = self.total_batches + demand.expected
-        elements = self.total_elements + demand.expected * demand.elements
+        visits = self.eager_batches.get(demand.shape, 0) + demand.expected
+        # A new shape may never come again, like all so far. Each would then have needed a trace for its one batch.
+        traces = len(self.eager_batches) + 1 if visits == 1 else 0
+        so_far = Work(
+            traces, self.total_batches + demand.expected, self.total_elements + demand.expected * demand.elements
+        )
+        both = so_far, demand.whole_pass
         if self.estimate is None:
-            if batches * guess + elements * _GUESS_PER_ELEMENT < _WORTH_ESTIMATING:
+            if max(work.batches * guess + work.elements * _GUESS_PER_ELEMENT for work in both) < _WORTH_ESTIMATING:
                 return False
             if (workload := measure()) is None:
                 return True  # The attempt will show why it cannot be compiled.
             self.estimate = _estimate(workload, demand.elements)
-        nodes, per_batch, per_element = self.estimate
-        visits, tracing = self.eager_batches.get(demand.shape, 0) + demand.expected, nodes * _TRACED_NODE
-        own, lost = visits * (per_batch + per_element * demand.elements), batches * per_batch + elements * per_element
-        if visits == 1:  # Shapes may never come again, and then each would have needed a trace for its one batch.
-            lost -= tracing * (len(self.eager_batches) + 1)
-        elif self.compiled:
-            own *= _AMONG_COMPILED
+        weight = visits * (_AMONG_COMPILED if self.compiled and visits > 1 else 1)
         programs = len(history.samples) - self.free_programs + (not history.has_polymorphic_program)
-        return own >= tracing and lost >= programs * (_COMPILER_START + nodes * _COMPILED_NODE)
+        price = programs * (_COMPILER_START + self.estimate[0] * _COMPILED_NODE)
+        own = Work(1, weight, weight * demand.elements)
+        return _saving(own, *self.estimate) >= 0 and any(_saving(work, *self.estimate) >= price for work in both)
 
     def count_eager(self, demand: Demand) -> None:
         """Note batches that run eagerly."""
@@ -92,5 +112,13 @@ class Tiering:
 
 
 def _estimate(workload: Workload, elements: int) -> tuple[int, float, float]:
-    per_batch = workload.operations * _EAGER_NODE - _NATIVE_CALL
+    # Of a large table, a step reads little.
+    per_batch = (
+        workload.operations * _EAGER_NODE + min(workload.state, workload.total) * _EAGER_STATE_BYTE - _NATIVE_CALL
+    )
     return workload.nodes, per_batch, workload.total * _EAGER_BYTE / max(elements, 1)
+
+
+def _saving(work: Work, nodes: int, per_batch: float, per_element: float) -> float:
+    """The seconds that existing machine code would save on some work, less a trace for each of its shapes."""
+    return work.batches * per_batch + work.elements * per_element - work.shapes * nodes * _TRACED_NODE

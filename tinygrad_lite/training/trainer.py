@@ -87,6 +87,7 @@ class Trainer:
         earlier_columns = self._model.fitted_columns
         if after_batch and isinstance(data, BatchSource):
             data.is_lazy = True  # The callback may change the batches to come.
+        self.runner.expect(data)
         try:
             with self._training():
                 chunks = self._chunks(data, batch_size, shuffle)

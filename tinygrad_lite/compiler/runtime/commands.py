@@ -1,5 +1,6 @@
 """Encodes a program as a command buffer, in the format of `codegen.opcodes`."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -39,18 +40,18 @@ class CommandBuffer:
     """
 
     def __init__(self, program: Program, streamed: Iterable[int], pauses: bool) -> None:
-        self.words = [0, START, 0]
+        self.words = array("q", [0, START, 0])
         self.host_calls: dict[int, HostCall] = {}
         self.pauses: dict[int, Step[Tiled]] = {}
-        # For each array that is bound: the words that hold addresses in it, and their offsets.
-        self.addresses: dict[Binding, list[tuple[int, int]]] = defaultdict(list)
+        # For each array that is bound: the words that hold addresses in it. Here they hold offsets from its start.
+        self.addresses: dict[Binding, array[int]] = defaultdict(lambda: array("i"))
         # The words that hold the address of a shard's command buffer, and its position.
         self.shards: dict[int, int] = {}
         # The words that are to point into the next batch, if there is one, and how far on that is.
         self.upcoming: list[tuple[int, int]] = []
         self._program, self._size, self._has_pauses = program, program.sizes, pauses
         self._add_steps(program.steps, _Scope())
-        self._add_ending([(at, program.slots[slot].bytes) for slot in streamed for at, _ in self.addresses[slot]])
+        self._add_ending([(at, program.slots[slot].bytes) for slot in streamed for at in self.addresses[slot]])
 
     def arguments(self, position: int) -> slice:
         """Where the arguments of a command are."""
@@ -132,9 +133,9 @@ class CommandBuffer:
             return
         position = self._add(self._program.driver.run_each, region.shards, region.shards, *[0] * region.shards)
         for each in scopes:
-            self.words += _GAP
+            self.words.extend(_GAP)
             self.shards[position + 4 + each.shard] = origin = len(self.words)
-            self.words += [0, START, 0]
+            self.words.extend([0, START, 0])
             moves: list[tuple[int, int]] = []
             self._add_steps(region.body, replace(each, origin=origin, moves=moves))
             self._add(END, 0)
@@ -164,24 +165,24 @@ class CommandBuffer:
 
     def _add(self, code: int, *arguments: int) -> int:
         position = len(self.words)
-        self.words += [code, 2 + len(arguments), *arguments]
+        self.words.extend([code, 2 + len(arguments), *arguments])
         return position
 
     def _extend(self, position: int, arguments: Sequence[int | Extent | Access], scope: _Scope) -> None:
-        """Give the last command more arguments. The executor fills in the address of each access."""
+        """Give the last command more arguments. The executor adds the address of its array to each access."""
         for argument in arguments:
-            if isinstance(argument, Access):
-                self._note_address(argument, scope)
-            self.words.append(0 if isinstance(argument, Access) else self._size(argument))
+            self.words.append(self._offset(argument, scope) if isinstance(argument, Access) else self._size(argument))
         self.words[position + 1] += len(arguments)
 
-    def _note_address(self, access: Access, scope: _Scope) -> None:
+    def _offset(self, access: Access, scope: _Scope) -> int:
+        """The distance of an access from the start of its array, for the next word."""
         position, buffer, size = len(self.words), access.buffer, access.buffer.dtype.itemsize
         copy = scope.shard % buffer.copies if access.copy is None else access.copy
         start = 0 if buffer.slot is not None else self._program.offsets[buffer][copy]
         offset = self._size(access.offset) + scope.shard * self._size(scope.shard_strides.get(buffer, 0))
-        self.addresses[buffer.binding].append((position, start + offset * size))
+        self.addresses[buffer.binding].append(position)
         if buffer.is_upcoming:
             self.upcoming.append((position, self._size(buffer.bytes)))
         if access.loop_stride:
             scope.moves.append((position - scope.origin, self._size(access.loop_stride) * size))
+        return start + offset * size

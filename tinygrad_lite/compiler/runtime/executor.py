@@ -168,9 +168,9 @@ class Executor:
         workspace.user = self._token
 
     def _point(self, slot: Binding, start: int) -> None:
-        words = self._words
-        for position, distance in self._commands.addresses[slot]:
-            words[position] = start + distance
+        words, offsets = self._words, self._commands.words
+        for position in self._commands.addresses[slot]:
+            words[position] = start + offsets[position]
 
     def _finish(self) -> None:
         try:
