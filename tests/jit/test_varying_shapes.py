@@ -55,14 +55,14 @@ def training_step(body, sparse):
     [(lambda: nn.TransformerEncoderLayer(8, 2, 16), False), (lambda: nn.LSTM(8, 4, bidirectional=True), True)],
     ids=["transformer", "lstm"],
 )
-def test_training_on_many_lengths_takes_three_programs(body, sparse, programs):
+def test_training_on_many_lengths_takes_two_programs(body, sparse, programs):
     rng = np.random.default_rng(0)
     batches = [(rng.integers(500, size=(4, length)), rng.integers(3, size=4)) for length in LENGTHS * 2]
     step = training_step(body, sparse)
     expected = [step(*batch).item() for batch in batches]
     step = tl.jit(training_step(body, sparse))
     assert_allclose([step(*batch).item() for batch in batches], expected, rtol=1e-9)
-    assert len(programs) == 3
+    assert len(programs) == 2
 
 
 def test_strides_and_pooling_need_no_program_for_each_remainder(programs):

@@ -42,7 +42,8 @@ class ShapeHistory:
     def companions(self, shapes: Shapes) -> list[Shapes]:
         """A few similar shapes that between them show which axes vary, and which vary together. None may be needed."""
         similar = [each for each in self.seen if each != shapes and _is_similar(each, shapes)]
-        if len(similar) < REGULAR_SHAPES:
+        # Another number of rows may be a short last batch, but a second length is seldom the last.
+        if len(similar) < REGULAR_SHAPES and all(_row_shapes(each) == _row_shapes(shapes) for each in similar):
             return []
         # The nearest is the likeliest to give a like graph, and the code is tuned for the largest.
         nearest = min(similar, key=lambda each: abs(_elements(each) - _elements(shapes)))
@@ -57,6 +58,10 @@ class ShapeHistory:
 
 def _extents(shapes: Shapes) -> list[int]:
     return [extent for shape in shapes for extent in shape]
+
+
+def _row_shapes(shapes: Shapes) -> list[Shape]:
+    return [shape[1:] for shape in shapes]
 
 
 def _elements(shapes: Shapes) -> int:
