@@ -26,7 +26,8 @@ def make_model():
 def is_native(monkeypatch):
     """A list with a boolean for each run of a step. Compiling is taken to be cheap, so that it pays in a short test."""
     monkeypatch.setattr(tiering, "_COMPILER_START", 0)
-    monkeypatch.setattr(tiering, "_COMPILED_NODE", 6e-5)
+    monkeypatch.setattr(tiering, "_COMPILED_NODE", 3e-5)
+    monkeypatch.setattr(tiering, "_TRACED_NODE", 1e-5)
     monkeypatch.setattr(tiering, "_NATIVE_CALL", 0)
     runs = []
     for owner, name, value in (Runner, "_run_eagerly", False), (Repeated, "repeat", True):
@@ -49,6 +50,11 @@ def test_shapes_that_keep_coming_are_compiled(is_native):
     history = fit(make_model(), epochs=12)
     assert history.compiled and all(is_native[-len(BATCHES) :])
     assert_allclose(history["loss"], fit(make_model(), epochs=12, compile=False)["loss"], rtol=1e-4)
+
+
+def test_a_list_whose_one_pass_pays_is_compiled_from_its_first_batch(is_native):
+    fit(make_model(), [(x.repeat(200, 0), y.repeat(200, 0)) for x, y in BATCHES * 2])
+    assert is_native == [True] * 2 * len(BATCHES)
 
 
 def test_a_source_of_one_shape_is_compiled_from_its_second_batch(is_native):
