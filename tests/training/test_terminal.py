@@ -12,7 +12,7 @@ import pytest
 import tinygrad_lite as tl
 from tests.training.runs import LABELS, X, busy_network, fit, is_finite, seeded_network
 from tinygrad_lite import nn, optim
-from tinygrad_lite.training import runner
+from tinygrad_lite.training import runner, tiering
 from tinygrad_lite.training.data import ArrayData
 from tinygrad_lite.training.objective import values_of
 
@@ -82,7 +82,7 @@ def test_native_code_returns_in_time_for_ctrl_c(monkeypatch, step_seconds):
     """Python sees a signal only between native calls. The clock is simulated, and advanced by the steps."""
     steps = tl.Tensor(0)
     monkeypatch.setattr(runner, "time", types.SimpleNamespace(perf_counter=lambda: steps.item() * step_seconds))
-    counting = runner.Runner(lambda x, y, weights: values_of(steps.assign(steps + 1)), compile=True)
+    counting = runner.Runner(lambda x, y, weights: values_of(steps.assign(steps + 1)), True, tiering.Guess(0, 0))
     chunks = ArrayData(np.zeros((round(3 / step_seconds), 1), np.float32)).chunks(1)
     calls = [part.batches for chunk in chunks for part, _ in counting.run(chunk)]
     assert sum(calls) == steps.item() == round(3 / step_seconds)

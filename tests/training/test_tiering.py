@@ -29,6 +29,7 @@ def is_native(monkeypatch):
     monkeypatch.setattr(tiering, "_COMPILED_NODE", 3e-5)
     monkeypatch.setattr(tiering, "_TRACED_NODE", 1e-5)
     monkeypatch.setattr(tiering, "_NATIVE_CALL", 0)
+    monkeypatch.setattr(tiering, "_WORTH_ESTIMATING", 0.002)
     runs = []
     for owner, name, value in (Runner, "_run_eagerly", False), (Repeated, "repeat", True):
         run = getattr(owner, name)

@@ -8,6 +8,7 @@ import numpy as np
 from tinygrad_lite.nn.module import Module
 from tinygrad_lite.training.data import ArrayData, Chunk, Data
 from tinygrad_lite.training.runner import Runner
+from tinygrad_lite.training.tiering import guess_for
 
 # Up to this many rows run eagerly, without measuring the model.
 _FEW_ROWS = 256
@@ -15,8 +16,6 @@ _FEW_ROWS = 256
 _MANY_ROWS, _MANY_BYTES = 8192, 1 << 29
 # A batch's largest array should be about this large, or as large as the weights, which each batch reads anew.
 _ARRAY_BYTES, _FEWEST_ROWS, _USUAL_ROWS, _MOST_ROWS = 512 * 1024, 16, 512, 2048
-# The least seconds that an eager pass takes for each layer, and for each weight.
-_PER_MODULE, _PER_WEIGHT = 2e-5, 1e-10
 
 
 class InferencePass:
@@ -34,8 +33,7 @@ class InferencePass:
         passes: int = 1,
         safe_rows: int | None = None,
     ) -> None:
-        least_seconds = _PER_MODULE * len(model.modules()) + _PER_WEIGHT * sum(each.size for each in model.parameters())
-        self.runner, self._passes = Runner(step, compile, least_seconds=least_seconds), passes
+        self.runner, self._passes = Runner(step, compile, guess_for(model)), passes
         self._safe_rows = min(safe_rows or _FEW_ROWS, _FEW_ROWS)
         self._batch_size = None if batch_size is None else checked_count(batch_size, "batch_size")
         self._tuned: dict[Hashable, tuple[int, float]] = {}

@@ -17,7 +17,7 @@ from tinygrad_lite.state import Cell, active_tracer, peek, store
 from tinygrad_lite.training.data import BatchSource, Chunk, Data
 from tinygrad_lite.training.strategy import Strategy
 from tinygrad_lite.training.tables import Gatherer
-from tinygrad_lite.training.tiering import Demand, Tiering, Work, work_of
+from tinygrad_lite.training.tiering import Demand, Guess, Tiering, Work, work_of
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.ir.workload import Workload
@@ -29,22 +29,22 @@ _SECONDS, _OUTPUT_BYTES = 0.05, 4 * 1024 * 1024
 class Runner:
     """`step(x, y, weights)` gets Tensors and returns a tree of arrays. `compile` is as in `fit`.
 
-    If the step had to run eagerly, `on_fallback` is called once with the reason. An eager step takes at least about
-    `least_seconds`. The processes of the `strategy` must round alike, so they all run a shape as the first does.
+    If the step had to run eagerly, `on_fallback` is called once with the reason. The `guess` is of what an eager
+    step costs. The processes of the `strategy` must round alike, so they all run a shape as the first does.
     """
 
     def __init__(
         self,
         step: Callable[..., Any],
         compile: bool | None,
+        guess: Guess,
         on_fallback: Callable[[Exception], None] | None = None,
-        least_seconds: float = 2e-3,
         strategy: Callable[[], Strategy] = Strategy,
     ) -> None:
         self.compiles = compile is not False and not detecting_anomalies.get()
         self.tiering, self._history = Tiering(), ShapeHistory()
         self._step, self._must_compile, self._on_fallback = step, compile is True, on_fallback
-        self._least_seconds, self._strategy = least_seconds, strategy
+        self._guess, self._strategy = guess, strategy
         self._functions: dict[tuple[Any, ...], Repeated] = {}
         self._gatherers: dict[int, Gatherer] = {}
         self._latest: tuple[object, Repeated | None] = None, None  # The last native chunk's layout, and its function.
@@ -141,7 +141,7 @@ class Runner:
         self._history.note(_shapes_of(chunk))
         is_free = is_regular and tiering.is_among_first(shape)
         compiles = not tiering.is_full and (
-            is_free or tiering.pays(demand, self._least_seconds, lambda: self.workload(chunk), self._history)
+            is_free or tiering.pays(demand, self._guess, lambda: self.workload(chunk), self._history)
         )
         if compiles := self._strategy().broadcast(compiles):
             tiering.count_compiled(shape, is_free)

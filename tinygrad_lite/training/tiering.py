@@ -12,17 +12,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tinygrad_lite.jit.function import KEPT_CALLS
 from tinygrad_lite.jit.shapes import REGULAR_SHAPES, ShapeHistory, Shapes
+from tinygrad_lite.nn.module import Module
 
 if TYPE_CHECKING:
     from tinygrad_lite.compiler.ir.workload import Workload
 
 # In seconds, on a typical core. Only their ratios matter.
-_EAGER_NODE, _EAGER_BYTE, _EAGER_STATE_BYTE, _NATIVE_CALL = 2e-6, 1.3e-10, 3e-10, 2e-5
+_EAGER_NODE, _EAGER_NODE_IN_LOOP = 2e-6, 1.2e-6
+_EAGER_BYTE, _EAGER_STATE_BYTE, _NATIVE_CALL = 1.3e-10, 3e-10, 2e-5
 _TRACED_NODE, _COMPILED_NODE, _COMPILER_START = 4e-5, 6e-4, 0.05
 # Among compiled steps an eager one loses this much more: state is copied, and BLAS's threads spin on our cores.
 _AMONG_COMPILED = 3
-# An estimate takes a trace, so it waits until the eager work so far is guessed to be this long.
-_WORTH_ESTIMATING, _GUESS_PER_ELEMENT = 0.02, 1e-7
+# An estimate takes a trace, so it waits until the eager work is this long by a guess from the size of the model.
+_WORTH_ESTIMATING = 0.05
+_GUESS_PER_MODULE, _GUESS_PER_ELEMENT, _GUESS_PER_ELEMENT_AND_WEIGHT = 1e-4, 1e-7, 1e-11
 
 
 class Work(NamedTuple):
@@ -36,6 +39,19 @@ class Work(NamedTuple):
 def work_of(counts: Counter[Shapes]) -> Work:
     """That of so many batches of each shape."""
     return Work(len(counts), counts.total(), sum(n * sum(map(math.prod, shapes)) for shapes, n in counts.items()))
+
+
+class Guess(NamedTuple):
+    """Very roughly, the seconds that eager code takes."""
+
+    per_batch: float
+    per_element: float
+
+
+def guess_for(model: Module) -> Guess:
+    """The guess for a step through a model."""
+    weights = sum(each.size for each in model.parameters())
+    return Guess(_GUESS_PER_MODULE * len(model.modules()), _GUESS_PER_ELEMENT + _GUESS_PER_ELEMENT_AND_WEIGHT * weights)
 
 
 class Demand(NamedTuple):
@@ -73,8 +89,8 @@ class Tiering:
         others = len(self.compiled) + len(self.eager_batches) - (shape in self.eager_batches)
         return others < REGULAR_SHAPES
 
-    def pays(self, demand: Demand, guess: float, measure: Callable[[], Workload | None], history: ShapeHistory) -> bool:
-        """Whether it is time to compile for a shape. Unmeasured, a batch is taken to cost at least `guess` seconds.
+    def pays(self, demand: Demand, guess: Guess, measure: Callable[[], Workload | None], history: ShapeHistory) -> bool:
+        """Whether it is time to compile for a shape.
 
         The shape's own batches must pay for its trace. All batches together pay for the programs in the `history`, and
         for one more unless a polymorphic one is likely to serve.
@@ -87,7 +103,7 @@ class Tiering:
         )
         both = so_far, demand.whole_pass
         if self.estimate is None:
-            if max(work.batches * guess + work.elements * _GUESS_PER_ELEMENT for work in both) < _WORTH_ESTIMATING:
+            if not any(work.batches > 1 and _saving(work, 0, *guess) >= _WORTH_ESTIMATING for work in both):
                 return False
             if (workload := measure()) is None:
                 return True  # The attempt will show why it cannot be compiled.
@@ -112,11 +128,11 @@ class Tiering:
 
 
 def _estimate(workload: Workload, elements: int) -> tuple[int, float, float]:
-    # Of a large table, a step reads little.
-    per_batch = (
-        workload.operations * _EAGER_NODE + min(workload.state, workload.total) * _EAGER_STATE_BYTE - _NATIVE_CALL
-    )
-    return workload.nodes, per_batch, workload.total * _EAGER_BYTE / max(elements, 1)
+    """Loops are taken to grow with the batch, as they do along a sequence. Of a large table, a step reads little."""
+    straight, weights = min(workload.operations, workload.nodes), min(workload.state, workload.total)
+    per_batch = straight * _EAGER_NODE + weights * _EAGER_STATE_BYTE - _NATIVE_CALL
+    growing = (workload.operations - straight) * _EAGER_NODE_IN_LOOP + workload.total * _EAGER_BYTE
+    return workload.nodes, per_batch, growing / max(elements, 1)
 
 
 def _saving(work: Work, nodes: int, per_batch: float, per_element: float) -> float:

@@ -23,6 +23,7 @@ from tinygrad_lite.training.progress import Progress
 from tinygrad_lite.training.runner import Runner
 from tinygrad_lite.training.snapshot import Snapshot
 from tinygrad_lite.training.strategy import current_strategy
+from tinygrad_lite.training.tiering import guess_for
 
 # Gets the number of a batch and the logs so far, and returns whether the epoch is to end there.
 type AfterBatch = Callable[[int, dict[str, float]], bool]
@@ -58,7 +59,9 @@ class Trainer:
 
         self._model, self._optimizer, self.objective, self._metrics = model, optimizer, objective, metrics
         self._clear_gradients = clear_gradients
-        self._new_runner = partial(Runner, step, compile, _warn_of_fallback, strategy=current_strategy.get)
+        self._new_runner = partial(
+            Runner, step, compile, guess_for(model), _warn_of_fallback, strategy=current_strategy.get
+        )
         self.runner = self._new_runner()
 
     def restart(self, metrics: dict[str, Metric]) -> None:
