@@ -11,7 +11,7 @@ from tests.compiler import stress
 from tests.compiler.models import fitted
 from tinygrad_lite import nn
 from tinygrad_lite.compiler.cores import sharding
-from tinygrad_lite.jit.function import Repeated
+from tinygrad_lite.jit.repeated import Repeated
 
 
 @pytest.mark.parametrize("cores", [2, 4])

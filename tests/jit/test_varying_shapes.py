@@ -219,3 +219,15 @@ def test_cycling_through_more_versions_than_are_kept_gets_one_warning(monkeypatc
     with warnings.catch_warnings(record=True, action="always") as caught:
         assert [total(np.ones(n)) for n in [*range(5, 11)] * 4] == [*range(5, 11)] * 4
     assert len(caught) == 1 and "Pad inputs" in str(caught[0].message)
+
+
+def test_tracing_earlier_shapes_leaves_python_values_as_the_call_did():
+    notes = {}
+
+    @tl.jit
+    def total(x):
+        notes["length"] = len(x)
+        return x.sum()
+
+    for length in LENGTHS:
+        assert total(np.ones(length)) == notes["length"] == length

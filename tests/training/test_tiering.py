@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import tinygrad_lite as tl
 from tinygrad_lite import nn, optim
-from tinygrad_lite.jit.function import Repeated
+from tinygrad_lite.jit.repeated import Repeated
 from tinygrad_lite.training import tiering
 from tinygrad_lite.training.runner import Runner
 

@@ -12,18 +12,16 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating, recording
+from tinygrad_lite.autograd.modes import detecting_anomalies, differentiating
 from tinygrad_lite.autograd.tensor import Tensor
 from tinygrad_lite.errors import TapeOverflow, TraceError
 from tinygrad_lite.jit.arguments import Call, describe_call
 from tinygrad_lite.jit.recompilation import Recompilations
 from tinygrad_lite.jit.shapes import ShapeHistory
-from tinygrad_lite.state import Cell, DataCell, active_tracer
+from tinygrad_lite.state import active_tracer
 
 if TYPE_CHECKING:
-    from tinygrad_lite.compiler.ir.workload import Workload
     from tinygrad_lite.jit.binding import SharedMemory
     from tinygrad_lite.jit.executable import Executable
     from tinygrad_lite.jit.guard import Guard
@@ -45,8 +43,8 @@ def jit[**Parameters, Returned](function: Callable[Parameters, Returned]) -> Com
     """Compile a function or a Module to native code, when it is first called with each kind of arguments.
 
     A call returns what `function` would, and has the same effects on parameters, gradients, optimizer state, running
-    statistics and `tl.random`. What cannot be reproduced raises `TraceError`. Arrays, Tensors and floats are run-time
-    inputs; other arguments select a compiled version. Results carry no graph.
+    statistics and `tl.random`. What cannot be reproduced raises `TraceError`. Arrays, Tensors, floats and NumPy
+    integers are run-time inputs; other arguments select a compiled version. Results carry no graph.
 
     >>> jit(lambda x: (x * x).sum())(Tensor([1.0, 2.0]))
     Tensor(5.)
@@ -195,12 +193,10 @@ class Compiled[**Parameters, Returned]:
         earlier, guard = self._versions.pop(call.key, []), executable.guard
         reusable = [each for each in earlier if each.is_reusable]
         self._versions[call.key] = [executable, *reusable][:KEPT_STATES]
-        if len(self._versions) > KEPT_CALLS:
+        while self._keeps_too_many():
             del self._versions[oldest := next(iter(self._versions))]
             self._recompilations.note_dropped(oldest)
-        while len(self._versions) > _FEWEST_CALLS and self._constant_bytes() > _CONSTANT_BYTES:
-            del self._versions[next(iter(self._versions))]
-        if not earlier and (advice := self._recompilations.advice(call, KEPT_CALLS)):
+        if not (earlier or self._is_streamed) and (advice := self._recompilations.advice(call, len(self._versions))):
             warnings.warn(advice, RuntimeWarning, skip_file_prefixes=_OURS)
         # One change may be a cache that has filled, after which the next trace will last.
         if not executable.is_reusable and not self._complaint and (earlier != reusable or not guard.change):
@@ -209,97 +205,17 @@ class Compiled[**Parameters, Returned]:
     def _executables(self) -> Iterator[Executable]:
         return itertools.chain.from_iterable(self._versions.values())
 
-    def _constant_bytes(self) -> int:
-        return sum(each.constant_bytes for each in self._executables())
+    def _keeps_too_many(self) -> bool:
+        is_heavy = sum(each.constant_bytes for each in self._executables()) > _CONSTANT_BYTES
+        return len(self._versions) > (_FEWEST_CALLS if is_heavy else KEPT_CALLS)
 
     def _complain(self, guard: Guard) -> None:
-        self._complaint = _complaint(guard)
+        self._complaint = complaint(guard)
         warnings.warn(f"tl.jit is tracing at every call. {self._complaint}", RuntimeWarning, skip_file_prefixes=_OURS)
 
 
-class Repeated(Compiled[..., Any]):
-    """A function whose arguments come in stacks, with a row for each call."""
-
-    _is_streamed = True
-
-    def __init__(self, function: Callable[..., Any], history: ShapeHistory | None = None) -> None:
-        super().__init__(function, history)
-        # The latest version for each kind of stacks, which is quicker to find than by `describe_call`.
-        self._by_kind: weakref.WeakValueDictionary[Hashable, Executable] = weakref.WeakValueDictionary()
-        self._prepared: Executable | None = None
-        self._opaque: Guard | None = None  # That of a version which used an opaque value.
-
-    def prepare(self, stacks: list[NDArray[Any]]) -> None:
-        """Find or compile the version for such stacks, which `repeat` then runs."""
-        if self._complaint:
-            raise TraceError(self._complaint)
-        kind = recording.get(), *[(stack.shape[1:], stack.dtype) for stack in stacks]
-        executable = self._by_kind.get(kind)
-        if executable is None or not executable.is_current():
-            executable = self._by_kind[kind] = self._prepare(tuple([stack[0] for stack in stacks]), {})[0]
-            if executable.guard.opaque and self._opaque is None:
-                self._opaque = executable.guard
-        self._prepared = executable
-
-    def is_prepared(self) -> bool:
-        """Whether the version from the latest `prepare` may run again."""
-        return self._prepared is not None and self._prepared.is_current()
-
-    def repeat(self, stacks: list[NDArray[Any]]) -> Any:
-        """Natively make the calls for the first rows of the stacks: at least one, and usually all."""
-        assert self._prepared is not None
-        try:
-            return self._prepared.repeat(stacks)
-        except TapeOverflow as overflow:
-            self._grow_tape(overflow, self._prepared.guard)
-        self.prepare(stacks)
-        return self.repeat(stacks)
-
-    def forget(self) -> None:
-        self._by_kind.clear()
-        self._prepared = self._opaque = None
-        super().forget()
-
-    def release(self, cell: DataCell) -> None:
-        """Let go of the array that a cell held before its latest change."""
-        for executable in self._executables():
-            executable.state.release(cell)
-
-    def reads(self, cell: Cell) -> bool:
-        """Whether any version reads a cell."""
-        return any(cell in executable.trace.read for executable in self._executables())
-
-    def forget_opaque(self) -> TraceError | None:
-        """Drop the versions that used an opaque value, because other code has run. If there were any, says why."""
-        if (guard := self._opaque) is None:
-            return None
-        self.forget()
-        return TraceError(_complaint(guard))
-
-    def _complain(self, guard: Guard) -> None:
-        """The trace has had its effects, so it is run first, and the next call is refused."""
-        self._complaint = _complaint(guard)
-
-    @property
-    def is_parallel(self) -> bool:
-        """Whether any version divides a call among threads."""
-        return any(each.program.is_parallel for each in self._executables())
-
-
-def workload_of(function: Callable[..., Any], *example: NDArray[Any]) -> Workload:
-    """How large a function is for such arguments. It is traced, but not compiled."""
-    from tinygrad_lite.compiler.ir.workload import measure  # noqa: PLC0415
-    from tinygrad_lite.jit.trace import checked_trace  # noqa: PLC0415
-
-    traced = checked_trace(function, describe_call(example, {}, (Tensor,)))
-    assert traced is not None
-    trace, guard = traced
-    if guard.change:
-        guard.undo()
-    return measure(trace.graph, len(example))
-
-
-def _complaint(guard: Guard) -> str:
+def complaint(guard: Guard) -> str:
+    """Why a trace does not last, and the remedy."""
     if guard.change:
         return (
             f"The function, or another thread, keeps changing {guard.change}\n"

@@ -62,6 +62,8 @@ class Programs:
 
 
 class _Search(NamedTuple):
+    """The search for a polymorphic program for one call."""
+
     call: Call
     trace: Trace
     guard: Guard
@@ -69,16 +71,12 @@ class _Search(NamedTuple):
     streamed: int
 
     def among(self, kept: list[_Polymorphic], samples: tuple[Shapes, ...]) -> tuple[Trace, Program] | None:
-        """The instance of a kept program. If they are all for another function, the samples are traced anew."""
+        """The instance of a kept program. If the function has changed since, the samples are traced anew."""
         usable = [each for each in kept if each.processor == target.host()]
         if found := next(filter(None, map(self.instantiate, usable)), None):
             return found
-        ranks = [list(map(len, each)) for each in (samples[0], self.call.shapes)]
-        if (
-            not self.tracer
-            or ranks[0] != ranks[1]
-            or any(each.kind == self.call.kind and each.guard.holds() for each in usable)
-        ):
+        is_up_to_date = any(each.kind == self.call.kind and each.guard.holds() for each in usable)
+        if is_up_to_date or not self.tracer or list(map(len, samples[0])) != list(map(len, self.call.shapes)):
             return None
         kept[:] = [self.generalize(list(self.traces(samples).values())), *kept][:_KEPT]
         return self.instantiate(kept[0])
@@ -115,11 +113,13 @@ class _Search(NamedTuple):
         inputs = [
             placeholder(new, old.dtype) if new else old for new, old in zip(shapes, self.call.inputs, strict=True)
         ]
-        traced = None
+        traced, held = None, self.guard.holds()
         with contextlib.suppress(Exception):  # Nobody has asked for these shapes with these other arguments.
             traced = self.tracer and self.tracer(self.call._replace(inputs=inputs))
         if traced and traced[1].change:
             traced[1].undo()
+        if held and traced and traced[1].is_single_threaded and not self.guard.holds():
+            self.guard.undo()  # The function keeps something, such as a mask, for its latest shape.
         return traced and Sample(traced[0].graph, traced[0].constants)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_lite import trees
 from tinygrad_lite.autograd.modes import detecting_anomalies
 from tinygrad_lite.autograd.tensor import as_tensor
-from tinygrad_lite.jit.function import Repeated, workload_of
+from tinygrad_lite.jit.repeated import Repeated, workload_of
 from tinygrad_lite.jit.shapes import ShapeHistory, Shapes
 from tinygrad_lite.state import Cell, active_tracer, peek, store
 from tinygrad_lite.training.data import BatchSource, Chunk, Data
