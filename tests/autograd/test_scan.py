@@ -109,12 +109,11 @@ def test_the_code_does_not_grow_with_the_length(monkeypatch):
     monkeypatch.setattr(target, "host", lambda: one_core)
     model = nn.LSTM(3, 5, num_layers=2, bidirectional=True)
 
-    @tl.jit
     def step(x):
         model.zero_grad()
         model(x)[0].sum().backward()
 
-    short, long = (step.plan(np.ones((2, length, 3))).count("\n") for length in (300, 1000))
+    short, long = (tl.jit(step).plan(np.ones((2, length, 3))).count("\n") for length in (300, 1000))
     assert long == short < 400
 
 

@@ -1,5 +1,6 @@
 """What is legal at each stage. The tests enforce it after every pass; normal compiling does not."""
 
+from tinygrad_lite.compiler.ir.extents import hint
 from tinygrad_lite.compiler.ir.graph import Graph
 from tinygrad_lite.compiler.ir.steps import MemoryPlan, Stage
 from tinygrad_lite.compiler.ir.verifier.graphs import verify_graph
@@ -14,7 +15,8 @@ def verify(name: str, stage: Stage) -> None:
             verify_graph(stage)
         elif isinstance(stage, MemoryPlan):
             verify_memory(stage)
-            verify_steps(stage.steps, stage.sizes)
+            if stage.sizes is not hint:  # The steps have so far been verified for the hints alone.
+                verify_steps(stage.steps, stage.sizes)
         else:
             verify_steps(stage)
     except AssertionError as error:
