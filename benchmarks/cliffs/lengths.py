@@ -14,6 +14,8 @@ TRANSFORMER = Job(transformer(1000, 128, 64, 4, 2), (), 32, 0).varying(range(10,
 BILSTM = Job(bidirectional(100, 64), (), 32, 0).varying(range(10, 90, 2))
 MINILM = Job(encoder(30_522, 512, 384, 12, 6), (), 1, 0).varying(np.resize(range(6, 76, 2), 60))
 LONG = Job(transformer(100, 256, 64, 4, 2), (), 16, 0).varying(range(157, 257))
+# `predict` moves to native code over its first seconds.
+WARM_UP_SECONDS = 4
 
 
 def time_epochs(job):
@@ -40,7 +42,7 @@ def serve(job):
     """One call for each batch."""
     theirs = measure("pytorch:serve", job)
     for name, entrant in (("predict", "ours:serve"), ("tl.jit", "ours:serve_jit")):
-        check(ours := measure(entrant, job), theirs)
+        check(ours := measure(entrant, job, warm_up=WARM_UP_SECONDS), theirs)
         yield from _first_and_later(name, ours, theirs, f"{job.steps} calls")
 
 

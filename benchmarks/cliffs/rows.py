@@ -1,5 +1,6 @@
 """A row of the table, and the measurement that most rows share."""
 
+import time
 from typing import NamedTuple
 
 import numpy as np
@@ -33,14 +34,17 @@ class Timing(NamedTuple):
     result: object
 
 
-def measure(entrant, job, **options):
+def measure(entrant, job, warm_up=0, **options):
     """An entrant's `Timing`, in a process of its own with an empty cache."""
-    return cold("benchmarks.cliffs.rows:time_runs", entrant, job, options)
+    return cold("benchmarks.cliffs.rows:time_runs", entrant, job, warm_up, options)
 
 
-def time_runs(entrant, job, options):
+def time_runs(entrant, job, warm_up, options):
     run = load_entrant(entrant)(job, **options)
     first, result = timed(run)
+    end = time.perf_counter() + warm_up
+    while time.perf_counter() < end:
+        run()
     return Timing(first, median_seconds(run, least=3), result)
 
 

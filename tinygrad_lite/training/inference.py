@@ -30,7 +30,7 @@ def predict(model: Module, x: Any, *, batch_size: int | None = None, compile: bo
     Rows go through in batches, by default of a size that suits the caches, so memory beyond the input and the result
     is bounded. By default the model is compiled once the work, over all calls, repays that. `compile` is as in `fit`.
     """
-    data, modules = ArrayData(x, precision=None), checked_model(model).modules()
+    data, modules = ArrayData(x, precision=None), _modules_of(checked_model(model))
     data.check_columns(model.fitted_columns)
     precision = precision_of(modules) if any(table.dtype == np.float64 for table in data.inputs) else np.float64
     with evaluating(modules), _predictor(model, data, batch_size, precision, compile) as predictor:
@@ -40,6 +40,13 @@ def predict(model: Module, x: Any, *, batch_size: int | None = None, compile: bo
             for table in data.inputs:  # If the data is at fault, this says where.
                 table.check_finite(precision)
             raise
+
+
+def _modules_of(model: Module) -> Sequence[Module]:
+    """From a cached inventory: walking a model can take as long as its compiled pass over one row."""
+    with borrowed(model, "inventory", (), partial(Inventory, model)) as inventory:
+        inventory.refresh()
+        return inventory.state.modules
 
 
 @contextmanager
@@ -52,7 +59,7 @@ def _predictor(
         outputs = values_of(forward(model, x))
         # Checked here, while the rows are in the cache, the data is read only once.
         for rows in trees.flatten(x)[0]:
-            if rows.size:
+            if rows.size and rows.dtype.kind == "f":
                 finite = np.isfinite(rows.astype(precision) if rows.dtype == np.float64 else rows).min()
                 require(finite, finite, "x has NaN or infinity.")
         return outputs
