@@ -24,7 +24,7 @@ from tinygrad_lite.autograd.operands import (
 from tinygrad_lite.autograd.results import Results, project
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops import activations, arithmetic
-from tinygrad_lite.ops.indexing import Key, gather, slice_p
+from tinygrad_lite.ops.indexing import Key, gather, selects_all, slice_p
 from tinygrad_lite.ops.primitive import Operand, Primitive, Shape, Value
 from tinygrad_lite.ops.rows import lookup
 from tinygrad_lite.state import Cell, Maybe, active_tracer, borrow, read, write
@@ -422,7 +422,7 @@ def _rows_of_table(x: Value, *indices: Value, key: Key = ()) -> Value:
         return None
     if indices:
         return indices[0] if len(indices) == 1 and (is_sparse(x) or indices[0].size <= _FEW_ROWS * len(x)) else None
-    if not is_sparse(x) or type(key[0]) not in (int, slice) or any(each not in (..., slice(None)) for each in key[1:]):
+    if not is_sparse(x) or type(key[0]) not in (int, slice) or not selects_all(key[1:]):
         return None
     return np.asarray(key[0]) if type(key[0]) is int else np.arange(*key[0].indices(len(x)))
 

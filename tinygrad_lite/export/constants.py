@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tinygrad_lite.compiler.ir.buffers import Array
 from tinygrad_lite.compiler.ir.graph import hashable
-from tinygrad_lite.compiler.trace.recorder import Array
 from tinygrad_lite.export.terms import Term, apply, constant, reshape, with_depth
 from tinygrad_lite.ops.quiet import quietly
 

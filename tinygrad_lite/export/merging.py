@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tinygrad_lite.compiler.ir.buffers import Array
 from tinygrad_lite.compiler.ir.graph import hashable
-from tinygrad_lite.compiler.trace.recorder import Array
 from tinygrad_lite.errors import Line, TraceError
 from tinygrad_lite.export.constants import Constants, NoPattern
 from tinygrad_lite.export.terms import Extent, Term, apply, topological_order, with_depth

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_lite.compiler.ir.buffers import Array
 from tinygrad_lite.compiler.ir.graph import DType, Node, Region
-from tinygrad_lite.compiler.trace.recorder import Array, Recorder
+from tinygrad_lite.compiler.trace.recorder import Recorder
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.compiler.trace.tapes import Tape
 from tinygrad_lite.export.decompositions import FLOAT_DECOMPOSITIONS, INTEGER_DECOMPOSITIONS

@@ -4,8 +4,8 @@ import weakref
 
 import numpy as np
 
-from tinygrad_lite.compiler.ir.buffers import Packing, Slot
-from tinygrad_lite.compiler.runtime.executor import Array, Executor
+from tinygrad_lite.compiler.ir.buffers import Array, Packing, Slot
+from tinygrad_lite.compiler.runtime.executor import Executor
 from tinygrad_lite.compiler.runtime.prepacked import Prepacked, prepacked
 from tinygrad_lite.compiler.runtime.workspace import Workspace
 from tinygrad_lite.jit.guard import Guard

@@ -9,9 +9,9 @@ from tinygrad_lite import trees
 from tinygrad_lite.autograd.graph import UNRECORDED
 from tinygrad_lite.autograd.tensor import Logits, wrap
 from tinygrad_lite.compiler.cores import shard_count
-from tinygrad_lite.compiler.ir.buffers import Slot
+from tinygrad_lite.compiler.ir.buffers import Array, Slot
 from tinygrad_lite.compiler.pipeline import stage_texts
-from tinygrad_lite.compiler.runtime.executor import Array, Executor
+from tinygrad_lite.compiler.runtime.executor import Executor
 from tinygrad_lite.compiler.runtime.profile import timed_plan
 from tinygrad_lite.compiler.runtime.program import Program
 from tinygrad_lite.compiler.runtime.threads import get_num_threads

@@ -176,8 +176,8 @@ class Compiled[**Parameters, Returned]:
         if (traced := trace_of(call)) is None:
             return None
         trace, guard = traced
-        for latest in next(reversed(self._versions.values()), [])[:1]:
-            guard.share(latest.guard)
+        if latest := next(reversed(self._versions.values()), None):
+            guard.share(latest[0].guard)
         if not self._has_warned_of_loop and (advice := long_loop_advice(trace.graph, guard.line_counts)):
             self._has_warned_of_loop = True
             warnings.warn(advice, RuntimeWarning, skip_file_prefixes=_OURS)

@@ -84,8 +84,10 @@ class _Search(NamedTuple):
     def traces(self, wanted: Sequence[Shapes]) -> dict[Shapes, Sample]:
         """The traces at those of some shapes that give a graph like that of the first."""
         found = {shapes: sample for shapes in wanted if (sample := self._sample(shapes))}
-        first = next(iter(found.values()), None)
-        return {shapes: each for shapes, each in found.items() if first and (match(first, each) or match(each, first))}
+        if len(found) < 2:
+            return found
+        first = next(iter(found.values()))
+        return {shapes: each for shapes, each in found.items() if match(first, each) or match(each, first)}
 
     def generalize(self, samples: list[Sample]) -> _Polymorphic:
         """The one program for some samples."""

@@ -46,10 +46,12 @@ class ShapeHistory:
         if len(similar) < REGULAR_SHAPES and all(_row_shapes(each) == _row_shapes(shapes) for each in similar):
             return []
         # The nearest is the likeliest to give a like graph, and the code is tuned for the largest.
-        nearest = min(similar, key=lambda each: abs(_elements(each) - _elements(shapes)))
+        nearest = min(similar, key=lambda each: abs(count_elements(each) - count_elements(shapes)))
         # If the graphs are of a few kinds, as for multiples of 4 and the rest, its kind is among those left out so far.
         left_out = [each[0] for each in self.samples if len(each) == 1 and each[0] in similar][-REGULAR_SHAPES:]
-        chosen = list(dict.fromkeys([nearest, max(similar, key=_elements), min(similar, key=_elements), *left_out]))
+        chosen = list(
+            dict.fromkeys([nearest, max(similar, key=count_elements), min(similar, key=count_elements), *left_out])
+        )
         for each in similar:
             if _distinct_axes([shapes, *chosen, each]) > _distinct_axes([shapes, *chosen]):
                 chosen.append(each)
@@ -64,7 +66,8 @@ def _row_shapes(shapes: Shapes) -> list[Shape]:
     return [shape[1:] for shape in shapes]
 
 
-def _elements(shapes: Shapes) -> int:
+def count_elements(shapes: Shapes) -> int:
+    """How many elements arrays of these shapes have in all."""
     return sum(map(math.prod, shapes))
 
 

@@ -14,8 +14,9 @@ from tinygrad_lite import trees
 from tinygrad_lite.autograd.graph import UNRECORDED
 from tinygrad_lite.autograd.presence import value_of
 from tinygrad_lite.autograd.tensor import Logits, Tensor, is_leaf, wrap
+from tinygrad_lite.compiler.ir.buffers import Array
 from tinygrad_lite.compiler.ir.graph import Graph, Node, hashable, order_of
-from tinygrad_lite.compiler.trace.recorder import Array, Recorder
+from tinygrad_lite.compiler.trace.recorder import Recorder
 from tinygrad_lite.compiler.trace.regions import open_region
 from tinygrad_lite.compiler.trace.symbolic import Symbolic
 from tinygrad_lite.errors import TraceError, user_line

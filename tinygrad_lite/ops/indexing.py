@@ -131,8 +131,13 @@ def select(x: Value, indices: Sequence[Value], key: Key, axes: Shape) -> Value:
 def view_for_indices(x: Value, key: Key, axes: Shape) -> Value:
     """`x[key]`, with `axes` moved to the front."""
     # Views that change nothing are skipped: their gradients would cost the size of `x`, however few are read.
-    x = x if all(entry in (..., slice(None)) for entry in key) else slice_p(x, key=key)
+    x = x if selects_all(key) else slice_p(x, key=key)
     return x if axes == tuple(range(len(axes))) else moveaxis(x, axes, range(len(axes)))
+
+
+def selects_all(key: Key) -> bool:
+    """Whether a basic key selects everything at any shape, unlike a slice that merely happens to be whole."""
+    return all(entry in (..., slice(None)) for entry in key)
 
 
 def index_axis(key: Key, axes: Shape) -> int:

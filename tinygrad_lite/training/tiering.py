@@ -4,14 +4,13 @@ Eager and compiled steps round differently, so the choice rests on counts and es
 disk cache. A checkpoint keeps the counts.
 """
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from tinygrad_lite.jit.function import KEPT_CALLS
-from tinygrad_lite.jit.shapes import REGULAR_SHAPES, ShapeHistory, Shapes
+from tinygrad_lite.jit.shapes import REGULAR_SHAPES, ShapeHistory, Shapes, count_elements
 from tinygrad_lite.nn.module import Module
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ class Work(NamedTuple):
 
 def work_of(counts: Counter[Shapes]) -> Work:
     """That of so many batches of each shape."""
-    return Work(len(counts), counts.total(), sum(n * sum(map(math.prod, shapes)) for shapes, n in counts.items()))
+    return Work(len(counts), counts.total(), sum(n * count_elements(shapes) for shapes, n in counts.items()))
 
 
 class Guess(NamedTuple):

@@ -194,6 +194,12 @@ def needed_for(code: Sequence[Instruction], places: Iterable[int]) -> tuple[Inst
     return tuple([code[old]._replace(operands=tuple(map(moved.__getitem__, code[old].operands))) for old in moved])
 
 
+def append(code: list[Instruction], instruction: Instruction) -> int:
+    """Add an instruction to some code, and return its place, by which later ones take it as an operand."""
+    code.append(instruction)
+    return len(code) - 1
+
+
 def literal(value: np.generic) -> Instruction:
     """The instruction for a number that is written into the code."""
     return Instruction("literal", value.dtype, (), value.tobytes())

@@ -13,7 +13,7 @@ import numpy as np
 from tinygrad_lite.compiler.ir.buffers import Access, Array, Buffer, Strided, dense, prepacked
 from tinygrad_lite.compiler.ir.extents import is_static
 from tinygrad_lite.compiler.ir.graph import DType, Node
-from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, copy, fill, matmul
+from tinygrad_lite.compiler.ir.kernels import Instruction, Kernel, append, copy, fill, matmul
 from tinygrad_lite.compiler.lower.builder import StepBuilder
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.primitive import Shape
@@ -94,10 +94,10 @@ def _input_transform(x: Access, shape: Shape, result: Access) -> Kernel:
     code: list[Instruction] = []
 
     def transformed(line: list[int]) -> list[int]:
-        return [_append(code, Instruction(name, dtype, (line[a], line[b]))) for name, a, b in _INPUT_ROWS]
+        return [append(code, Instruction(name, dtype, (line[a], line[b]))) for name, a, b in _INPUT_ROWS]
 
     def loaded(offset: int) -> int:
-        return _append(code, Instruction("load", dtype, (), corner._replace(offset=x.offset + offset)))
+        return append(code, Instruction("load", dtype, (), corner._replace(offset=x.offset + offset)))
 
     rows = [transformed([loaded(i * down + j * across) for j in range(4)]) for i in range(4)]
     for j in range(4):
@@ -115,12 +115,12 @@ def _output_transform(builder: StepBuilder, products: Access, shape: Shape) -> A
         builder.run(fill((), Access(signs.buffer, place, ()), sign))
 
     def loaded(access: Access) -> int:
-        return _append(code, Instruction("load", dtype, (), access))
+        return append(code, Instruction("load", dtype, (), access))
 
     def combined(line: list[int], sign: int) -> int:
-        signed = _append(code, Instruction("multiply", dtype, (line[2], sign)))
-        both = _append(code, Instruction("add", dtype, (line[1], signed)))
-        return _append(code, Instruction("add", dtype, (line[0], both)))
+        signed = append(code, Instruction("multiply", dtype, (line[2], sign)))
+        both = append(code, Instruction("add", dtype, (line[1], signed)))
+        return append(code, Instruction("add", dtype, (line[0], both)))
 
     def product(i: int, j: int) -> int:
         ends = 12 * pitch * (i == 0), 3 * pitch * (j == 0)
@@ -133,8 +133,3 @@ def _output_transform(builder: StepBuilder, products: Access, shape: Shape) -> A
     tiled = result.with_strides([by_image, by_group, 2 * by_row, 2 * by_column, 1, by_row, by_column])
     builder.stored((*shape, 2, 2), code, tiled)
     return result
-
-
-def _append(code: list[Instruction], instruction: Instruction) -> int:
-    code.append(instruction)
-    return len(code) - 1

@@ -4,12 +4,11 @@ import ctypes
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from tinygrad_lite.compiler.codegen.opcodes import NEXT, POOL, START, STOP
-from tinygrad_lite.compiler.ir.buffers import Access, Binding
+from tinygrad_lite.compiler.ir.buffers import Access, Array, Binding
 from tinygrad_lite.compiler.ir.extents import Sizes
 from tinygrad_lite.compiler.parallel.costs import batch_threads
 from tinygrad_lite.compiler.runtime import threads
@@ -20,8 +19,6 @@ from tinygrad_lite.compiler.runtime.workspace import Workspace
 from tinygrad_lite.errors import ShapeError
 from tinygrad_lite.ops.primitive import Shape
 from tinygrad_lite.ops.quiet import quietly
-
-type Array = np.ndarray[Any, Any]
 
 
 class Executor:

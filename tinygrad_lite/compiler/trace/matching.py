@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tinygrad_lite.compiler.ir.buffers import Array
 from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, Graph, Node, Statement, inputs_of
-from tinygrad_lite.compiler.trace.recorder import Array
 from tinygrad_lite.ops.checks import require_p
 
 type Counterparts = dict[Statement, Statement]

@@ -9,12 +9,12 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from tinygrad_lite.compiler.ir.buffers import Array
 from tinygrad_lite.compiler.ir.constants import is_sizable
 from tinygrad_lite.compiler.ir.extents import Extent, Sizes, Symbol, sizes_for, symbolic
 from tinygrad_lite.compiler.ir.graph import INPUT, LITERAL, Graph, Node, Region, Statement, hashable
 from tinygrad_lite.compiler.ir.views import Range, ResolvedKey, resolved
 from tinygrad_lite.compiler.trace.matching import Counterparts, Sample, match
-from tinygrad_lite.compiler.trace.recorder import Array
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.checks import require_p
 from tinygrad_lite.ops.indexing import slice_p, slice_scatter
@@ -160,11 +160,8 @@ def _form(statement: Statement) -> Form:
     if not isinstance(statement, Node):
         return Form((), statement.options)
     primitive, options = statement.primitive, statement.options
-    if not options or primitive in (
-        INPUT,
-        LITERAL,
-        require_p,
-    ):  # A check's options only serve the host call, which gets the trace's.
+    # A check's options only serve the host call, which gets the trace's.
+    if not options or primitive in (INPUT, LITERAL, require_p):
         options = {}
     elif primitive in (slice_p, update_set, update_add):
         options = options | {"key": resolved(options["key"], statement.operands[0].shape)}

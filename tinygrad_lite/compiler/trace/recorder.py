@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tinygrad_lite.compiler.ir.buffers import Array
 from tinygrad_lite.compiler.ir.constants import is_sizable
 from tinygrad_lite.compiler.ir.graph import (
     INPUT,
@@ -41,8 +42,6 @@ from tinygrad_lite.ops.primitive import ArrayType, Primitive, Shape, Value, broa
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import sum_p
 from tinygrad_lite.ops.shapes import broadcast_p
-
-type Array = np.ndarray[Any, Any]
 
 
 class Recorder:

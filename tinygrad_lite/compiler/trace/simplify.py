@@ -21,7 +21,7 @@ from tinygrad_lite.compiler.trace.updates import add_as_updates, sparse_total
 from tinygrad_lite.compiler.tuning import TUNING
 from tinygrad_lite.ops.arithmetic import add, astype, cast, maximum, multiply, power, reciprocal, select, square
 from tinygrad_lite.ops.convolution import valid_correlation
-from tinygrad_lite.ops.indexing import gather, scatter_add, slice_p, slice_scatter, view_for_indices
+from tinygrad_lite.ops.indexing import gather, scatter_add, selects_all, slice_p, slice_scatter, view_for_indices
 from tinygrad_lite.ops.primitive import Primitive, Shape, Value
 from tinygrad_lite.ops.products import matmul_p
 from tinygrad_lite.ops.reductions import sum_p
@@ -121,12 +121,8 @@ def _broadcast(x: Symbolic, shape: Shape) -> Value:
 
 
 def _slice(x: Symbolic, key: tuple[Any, ...]) -> Value:
-    return x if _selects_all(key) else None
-
-
-def _selects_all(key: tuple[Any, ...]) -> bool:
-    """At any shape. A slice that merely happens to be whole stays, so that the graphs for other shapes are alike."""
-    return all(entry in (..., slice(None)) for entry in key)
+    """A slice that is whole only at this shape stays, so that the graphs for other shapes are alike."""
+    return x if selects_all(key) else None
 
 
 def _prod(x: Symbolic) -> Value:
@@ -135,7 +131,7 @@ def _prod(x: Symbolic) -> Value:
 
 
 def _slice_scatter(*values: Symbolic, keys: Sequence[tuple[Any, ...]], shape: Shape) -> Value:
-    return values[0] if len(values) == 1 and values[0].shape == shape and _selects_all(keys[0]) else None
+    return values[0] if len(values) == 1 and values[0].shape == shape and selects_all(keys[0]) else None
 
 
 def stacked(value: Symbolic, length: int, *index: Node) -> Value:
